@@ -1,11 +1,12 @@
 """Versioned tables, which any number of processes may create or upgrade at once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
 from messenger.errors import Refused
 
-from .database import Session
+from .database import Database, Prepare, Session
 
 VERSIONS = "CREATE TABLE IF NOT EXISTS messenger_schema (name text PRIMARY KEY, version integer NOT NULL)"
 RECORD = """
@@ -35,6 +36,11 @@ class Schema:
                 for statement in migration:
                     session.run(statement)
             session.run(RECORD, name=self.table, version=len(self.migrations))
+
+    def set_up(self, connect: Callable[[Prepare], Database], timeout: float) -> None:
+        """On a connection of its own, as the usual ones may refuse to open without the table."""
+        with closing(connect(lambda session: None)) as database, database.session(timeout) as session:
+            self.ensure(session, create=True)
 
     def _version(self, session: Session) -> int:
         if not (session.has_table("messenger_schema") and session.has_table(self.table)):

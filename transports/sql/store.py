@@ -5,7 +5,6 @@ import threading
 import time
 from abc import abstractmethod
 from collections.abc import Sequence
-from contextlib import closing
 from typing import ClassVar
 
 from messenger.store import Applied, Change, Store
@@ -50,9 +49,7 @@ class SqlStore(Store):
         return self._write(keys, changes, self._rows_to_sweep(len(changes)), timeout)
 
     def setup(self) -> None:
-        database = self._open(lambda session: None)
-        with closing(database), database.session(self.settings.io_timeout) as session:
-            self.schema.ensure(session, create=True)
+        self.schema.set_up(self._open, self.settings.io_timeout)
 
     def close(self) -> None:
         self._readers.close()

@@ -108,12 +108,7 @@ class SqlTransport(Transport):
             self._check_schema(session)
 
     def setup(self) -> None:
-        database = self._open(lambda session: None)
-        try:
-            with database.session(self.settings.io_timeout) as session:
-                self.schema.ensure(session, create=True)
-        finally:
-            database.close()
+        self.schema.set_up(self._open, self.settings.io_timeout)
 
     def send(self, messages: Sequence[Outgoing], timeout: float) -> Results:
         deadline = Deadline(timeout)
