@@ -21,6 +21,10 @@ class Bus:
         self.name = name
         self._load = load
 
+    def load(self) -> "Application":
+        """Import the application's code, on first use."""
+        return self._load()
+
     def named(self, name: str) -> "Bus":
         """Another bus, declared under `buses`."""
 

@@ -131,6 +131,12 @@ class Catalog:
         cls = kind if isinstance(kind, type) else read_as.annotation
         return [(h, read_as) for h in self.by_type if h.accepts(cls)]
 
+    def known_as(self, name: str | None) -> MessageType | None:
+        """Unlike `named`, it also finds a class that was only ever dispatched."""
+        if name in self.types:
+            return self.types[name]
+        return next((kind for kind in self._by_class.copy().values() if kind.name == name), None)
+
     def named(self, name: str) -> MessageType:
         if name not in self.types:
             raise UnknownMessage(f"unknown message type {name!r}.{suggest(name, self.types)}")

@@ -108,11 +108,9 @@ class Dispatcher:
             if bus in self._bare and (shipment := self.shipment(envelope, known)).goes_to_queues:
                 batch += (parcels := shipment.pack(envelope, outer))
                 envelope = parcels[0].envelope
-            elif waits and not self.route(envelope):
-                self.local_handlers(bus, envelope)  # a mistake shows while the caller can still roll back
-                batch.append(partial(self.dispatch, bus, envelope))
             else:
-                envelope = await run_pass(Pass(scope, bus, envelope, batch=batch, held_by=outer), "dispatch")
+                this = Pass(scope, bus, envelope, batch=batch, held_by=outer)
+                envelope = await (self.hold_back(this) if waits else run_pass(this, "dispatch"))
             if app.flow.store and len(batch) > before and isinstance(last := batch[-1], Parcel) and last.lock:
                 unique[len(results)] = last
             results.append(envelope)
@@ -125,6 +123,15 @@ class Dispatcher:
                 results[index] = as_duplicate(results[index])
         await _release_after(outer, scope, batch)
         return results
+
+    async def hold_back(self, this: Pass) -> Envelope:
+        """Add the message to `this.batch`. A mistake shows now, while the caller can still roll back."""
+        if self.route(this.envelope):
+            return await run_pass(this, "dispatch")
+        assert this.batch is not None
+        self.local_handlers(this.bus, this.envelope)
+        this.batch.append(partial(self.dispatch, this.bus, this.envelope))
+        return this.envelope
 
     async def ask(self, bus: str, envelope: Envelope) -> Any:
         this, name = Pass(self._app.scope(), bus, envelope), type(envelope.message).__name__

@@ -51,14 +51,16 @@ class Messenger(Bus):
         if self._config is None:
             from .config.source import Config
 
-            if self._file:
-                self._config = Config.from_file(self._folder / self._file, str(self._file))
-            else:
-                self._config = Config(self._data, self._folder)
+            self._config = self.read_config(Config)
         return self._config
 
+    def read_config(self, kind: "type[Config]") -> "Config":
+        """Read it afresh. Tests pass a `kind` that replaces the brokers."""
+        if self._file:
+            return kind.from_file(self._folder / self._file, str(self._file))
+        return kind(self._data, self._folder)
+
     def load(self) -> "Application":
-        """Import the application's code, on first use."""
         if self._app is None:
             from .application import Application
 

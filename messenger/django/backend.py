@@ -17,8 +17,9 @@ from ..durations import to_seconds
 from ..envelope import new_message_id
 from ..errors import ConfigError, HandlerFailed, MessageCancelled, suggest
 from ..facade import Messenger
+from ..flow.tracking import UNFINISHED_TTL
 from ..references import name_of, resolve
-from .results import UNFINISHED_TTL, History, TaskCall
+from .results import History, TaskCall
 
 _OPTIONS = ("bus", "track")
 _RUNNER = "messenger.django.tasks"

@@ -16,8 +16,6 @@ from ..errors import UnknownMessage
 from ..flow.shared import SharedState
 from ..store import Change
 
-UNFINISHED_TTL = 14 * 86400
-
 
 @message(name="django.Task")
 @dataclass

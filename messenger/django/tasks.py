@@ -18,10 +18,11 @@ from ..declarations import handler, listener
 from ..envelope import Envelope
 from ..errors import RetryLater
 from ..events import MessageFailed, MessageHandled
+from ..flow.tracking import UNFINISHED_TTL
 from ..references import name_of
 from ..stamps import HandledStamp, TrackStamp
 from ..text import format_traceback
-from .results import UNFINISHED_TTL, History, TaskCall
+from .results import History, TaskCall
 
 _MOST_ERRORS = 20
 
@@ -33,7 +34,7 @@ class _Running:
 
     def __init__(self, envelope: Envelope, bus: Bus) -> None:
         self._envelope, stamp = envelope, envelope.last(TrackStamp)
-        self._store = bus._load().flow.store if stamp else None
+        self._store = bus.load().flow.store if stamp else None
         self._track = stamp.seconds if stamp else 0
 
     async def read(self) -> History:

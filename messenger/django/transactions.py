@@ -3,7 +3,6 @@
 
 from collections.abc import Sequence
 from contextvars import ContextVar
-from functools import partial
 from typing import Unpack
 
 from django.db import transaction
@@ -11,7 +10,6 @@ from django.db import transaction
 from ..application import Application
 from ..bridge import drive
 from ..bus import Bus
-from ..dispatching import run_pass
 from ..envelope import Envelope, SyncNext
 from ..options import DispatchOptions, stamps_for
 from ..parcels import Parcel, admit, discard, release
@@ -34,15 +32,11 @@ def dispatch_on_commit(
 
     It passes the middleware and is encoded now, so that a mistake shows while the caller can still roll back.
     """
-    app = bus._load()
+    app = bus.load()
     scope = drive(_scope_of(app))
     envelope = app.dispatcher.wrap(message, stamps + stamps_for(options), bus.name)
     held: list[Held] = []
-    if app.dispatcher.route(envelope):
-        envelope = drive(run_pass(Pass(scope, bus.name, envelope, batch=held), "dispatch"))
-    else:
-        app.dispatcher.local_handlers(bus.name, envelope)
-        held.append(partial(app.dispatcher.dispatch, bus.name, envelope))
+    envelope = drive(app.dispatcher.hold_back(Pass(scope, bus.name, envelope, batch=held)))
     _send_on_commit(scope, held, using)
     return envelope
 

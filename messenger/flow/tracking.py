@@ -21,7 +21,7 @@ from .shared import SharedState
 State: TypeAlias = Literal["waiting", "running", "retrying", "done", "failed", "cancelled", "unknown"]
 
 _ENDED = ("done", "failed", "cancelled")
-_WAIT_ALLOWED = 14 * 86400
+UNFINISHED_TTL = 14 * 86400
 """An unfinished message's record outlasts any likely backlog, however short its `track`."""
 _FLAG_TTL = 400 * 86400
 """A cancelled message may be delayed for long. The worker that drops it shortens this."""
@@ -54,7 +54,7 @@ _decode = msgspec.json.Decoder(Record).decode
 
 
 def write(message_id: str, record: Record, delay: float = 0, over: bytes | None = None) -> Change:
-    ttl = record.track if record.state in _ENDED else delay + max(record.track, _WAIT_ALLOWED)
+    ttl = record.track if record.state in _ENDED else delay + max(record.track, UNFINISHED_TTL)
     return Change(f"status:{message_id}", _encode(record), ttl, None if over is None else (over,))
 
 

@@ -5,11 +5,11 @@ import logging
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import uvloop
+
+from ..threads import Mailbox
 
 logger = logging.getLogger("messenger.rpc")
 
@@ -25,7 +25,7 @@ class LoopThread:
 
     def _work(self, main: Callable[[Callable[[], None]], Awaitable[None]]) -> None:
         async def run() -> None:
-            self.loop, self._task = asyncio.get_running_loop(), asyncio.current_task()
+            self.mailbox, self._task = Mailbox(asyncio.get_running_loop()), asyncio.current_task()
             await main(partial(self._started.set_result, None))
 
         try:
@@ -38,11 +38,10 @@ class LoopThread:
         finally:
             self._ended.set_result(None)
 
-    def soon(self, callback: Callable[..., object], *args: Any) -> None:
-        with suppress(RuntimeError):  # the loop has closed
-            self.loop.call_soon_threadsafe(callback, *args)
-
     def stop(self) -> Future[None]:
-        assert self._task
-        self.soon(self._task.cancel)
+        self.mailbox.post(self._cancel)
         return self._ended
+
+    def _cancel(self) -> None:
+        assert self._task
+        self._task.cancel()

@@ -7,10 +7,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ..bridge import use_pool
-from ..errors import ConfigError
-from ..references import failed
 from ..threads import ThreadPool
 from ..transport import Countable
+from ..worker.runner import start_services
 from .endpoint import Endpoint
 from .hub import Hub
 from .link import Link, logger
@@ -53,13 +52,8 @@ class Station:
         use_pool(pool := ThreadPool(self._endpoint.concurrency * len(app.functions) + 1, "messenger-rpc"))
         self._link = Link(app, self._endpoint)
         try:
-            try:
-                if app.functions:
-                    await scope.open()
-            except ConfigError:
-                raise
-            except (Exception, SystemExit) as error:
-                raise failed("starting the services", error) from error
+            if app.functions:
+                await start_services(scope)
             attached = asyncio.create_task(self._link.keep_attached())
             with suppress(TimeoutError):  # the link says why, and the queues need not wait for it
                 await asyncio.wait_for(self._link.in_force.wait(), _ATTACH_SECONDS)
@@ -74,7 +68,7 @@ class Station:
 
     def take_jobs(self, wanted: bool) -> None:
         """For the worker's queues in memory, which are of use only while it fetches from them."""
-        self._thread.soon(self._link.consume, self._worker.names if wanted else ())
+        self._thread.mailbox.post(lambda: self._link.consume(self._worker.names if wanted else ()))
 
     def watch(self) -> None:
         """A function that its timeout could not stop has overrun, as a handler would have."""
@@ -92,8 +86,8 @@ class Station:
 
     def close(self) -> None:
         """Running calls get what is left of the worker's grace period."""
-        if not self._thread.loop.is_closed():
-            withdrawn = asyncio.run_coroutine_threadsafe(self._link.withdraw(), self._thread.loop)
+        if not (loop := self._thread.mailbox.loop).is_closed():
+            withdrawn = asyncio.run_coroutine_threadsafe(self._link.withdraw(), loop)
             self._wait(
                 lambda: (
                     withdrawn.done() or time.monotonic() >= self._worker.grace_ends or self._only_stuck_left()

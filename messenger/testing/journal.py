@@ -75,8 +75,7 @@ def read_back(app: Application, channel: Channel, message: Outgoing) -> Envelope
         stamps.append(RouteKeyStamp(headers.route_key))
     if message.delay:
         stamps.append(DelayStamp(message.delay))
-    dispatched = (kind for kind in app.catalog._by_class.copy().values() if kind.name == headers.type)
-    read_as = app.catalog.types.get(headers.type or "") or next(dispatched, None)
+    read_as = app.catalog.known_as(headers.type)
     try:
         body = (read_as.codec if read_as else codec_for(Any)).decode(bytes(received.body))
     except InvalidMessage:

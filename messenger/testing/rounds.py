@@ -45,11 +45,11 @@ class RehearsedRun(Run, kw_only=True):
         """Without jitter, so that advancing by the backoff is enough."""
         return replace(super().retry, jitter=0)
 
-    def _apply(self, stamps: tuple[BaseStamp, ...], app: Application) -> None:
+    def apply_stamps(self, stamps: tuple[BaseStamp, ...], app: Application) -> None:
         """The instants that a message carries are by the real clock, so they are moved back instead."""
         clock = self.clock
         aged = timedelta(seconds=clock.elapsed - clock.sent_at.get(self.message_id, clock.elapsed))
-        super()._apply(
+        super().apply_stamps(
             tuple(DeadlineStamp(s.at - aged) if isinstance(s, DeadlineStamp) else s for s in stamps), app
         )
 

@@ -37,10 +37,7 @@ def swap_messengers(patch: pytest.MonkeyPatch, on_load: Callable[[Application], 
 
 
 def _memory_config(bus: Messenger) -> Config:
-    if bus._file:
-        config = MemoryConfig.from_file(bus._folder / bus._file, str(bus._file))
-    else:
-        config = MemoryConfig(bus._data, bus._folder)
+    config = bus.read_config(MemoryConfig)
     if bus in _bootstrapped or vars(bus)["_app"]:  # it is written to run once in a process
         config.settings = config.settings.model_copy(update={"bootstrap": []})
     return config

@@ -105,13 +105,13 @@ class Job(Struct, eq=False):
             stamps = (RouteKeyStamp(headers.route_key), *stamps)
         if headers.stamps:
             stamps = document.read_stamps(headers, app.catalog.stamps) + stamps
-            self._apply(stamps, app)
+            self.apply_stamps(stamps, app)
         self.stamps = stamps
         self.matches = app.catalog.match(headers.type, headers.route_key, self.bus, self.channel.name)
         chosen: Any = self.option(TimeoutStamp)
         self.timeout = chosen.timeout if chosen else self.channel.section.timeout
 
-    def _apply(self, stamps: tuple[BaseStamp, ...], app: Application) -> None:
+    def apply_stamps(self, stamps: tuple[BaseStamp, ...], app: Application) -> None:
         options: dict[type, Any] = {type(stamp): stamp for stamp in stamps}
         self.options = options
         self.history = options.get(RedeliveryStamp, self.history)

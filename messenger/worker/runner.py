@@ -32,6 +32,16 @@ if TYPE_CHECKING:
     from ..control.control import Control
 
 
+async def start_services(scope: Scope) -> None:
+    """Whatever goes wrong in the user's code becomes a ConfigError that says where."""
+    try:
+        await scope.open()
+    except ConfigError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise failed("starting the services", error) from error
+
+
 class Runner:
     scope: Scope
     _stop: asyncio.Event
@@ -71,11 +81,9 @@ class Runner:
         self.scope, self._stop = self._app.scope(), asyncio.Event()
         try:
             try:
-                await self.scope.open()
-            except (Exception, SystemExit) as error:
-                self.opened.set_exception(
-                    error if isinstance(error, ConfigError) else failed("starting the services", error)
-                )
+                await start_services(self.scope)
+            except ConfigError as error:
+                self.opened.set_exception(error)
                 return
             self.opened.set_result(None)
             await self._stop.wait()
