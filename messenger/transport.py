@@ -91,6 +91,8 @@ class Transport(ABC):
     """Whether the queue lives in this process, out of every other's reach."""
     immediate: ClassVar[bool] = False
     """Whether messages routed here are decoded and handled in the caller, instead of being sent."""
+    scans: ClassVar[bool] = False
+    """Whether the broker has no look-up, so that `browse` takes each message and puts it back."""
     max_size: float = inf
     """The largest payload that the broker takes, in bytes."""
     max_hold: float = inf

@@ -10,9 +10,15 @@ from ..errors import ConfigError, MessengerError, suggest
 from ..flow.shared import SharedState
 from ..transport import Browsable, Countable, Counts, Stored, Transport
 
-_SCANNED = {"amqp", "amqps", "sqs"}
 _LOOPBACK = {"127.0.0.1": "localhost", "::1": "localhost"}
-_USUAL_PORTS = {"amqp": 5672, "amqps": 5671, "postgres": 5432, "postgresql": 5432, "redis": 6379}
+_USUAL_PORTS = {
+    "amqp": 5672,
+    "amqps": 5671,
+    "postgres": 5432,
+    "postgresql": 5432,
+    "redis": 6379,
+    "rediss": 6379,
+}
 
 
 @dataclass(eq=False)
@@ -22,11 +28,6 @@ class Queue:
     channel: Channel
     """The transport whose broker it is on."""
     transport: Transport
-
-    @property
-    def is_scanned(self) -> bool:
-        """Whether its broker has no look-up, so that browsing takes each message and puts it back."""
-        return self.transport.settings.dsn.scheme in _SCANNED
 
     @property
     def place(self) -> Hashable:

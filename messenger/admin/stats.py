@@ -62,7 +62,7 @@ def _count_failures(queue: FailureQueue) -> Callable[[str], int | None]:
     if not queue.shared and len(queue.sources) == 1:
         total = queue.waiting()
         return lambda name: total
-    if queue.is_scanned:  # only a scan could tell whose they are, and looking must not disturb the queue
+    if queue.transport.scans:  # only a scan could tell whose they are, and looking must not disturb the queue
         return lambda name: None
     with closing(matching_pages(queue, Selection())) as pages:
         return Counter(failed.transport for page in pages for failed in page).__getitem__

@@ -55,7 +55,9 @@ def selects_failures(required: bool) -> Callable[[Callable[..., None]], Callable
                 open_queues(carrying=bool(options.get("to"))),
                 Selection(frozenset(ids), **filters),
             )
-            scanned = [q.channel.name for q in queues.failure_queues(selection.transports) if q.is_scanned]
+            scanned = [
+                q.channel.name for q in queues.failure_queues(selection.transports) if q.transport.scans
+            ]
             if scanned:
                 note(
                     f"This is a scan of {', '.join(scanned)}: the broker has no look-up, so each failed "

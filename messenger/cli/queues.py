@@ -127,7 +127,7 @@ def move(source: str, target: str, force: bool) -> None:
     queues = open_queues(carrying=True)
     steps = admin.move(queues, source, target)
     queue, failures = queues.named(source), queues.failures_of(source)
-    if not queue.is_scanned and not force and (running := queue.count().running):
+    if not queue.transport.scans and not force and (running := queue.count().running):
         raise Failure(
             f"workers hold {messages(running)} of {source!r}, and one that they take during the move would "
             "run twice. Stop them first, or pass --force"
@@ -143,9 +143,9 @@ def move(source: str, target: str, force: bool) -> None:
 
 def _remaining(queue: "Queue") -> str | None:
     counts, name = queue.count(), queue.channel.name
-    if queue.is_scanned and counts.delayed is None:
+    if queue.transport.scans and counts.delayed is None:
         note(f"Delayed messages cannot be listed here. Any that {name!r} has will appear in it when due.")
-    if queue.is_scanned and counts.ready:  # SQS's counts lag behind a removal
+    if queue.transport.scans and counts.ready:  # SQS's counts lag behind a removal
         with closing(queue.pages()) as pages:
             counts.ready = counts.ready if any(pages) else 0
     states = {"ready": counts.ready, "delayed": counts.delayed, "running": counts.running}

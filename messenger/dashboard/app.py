@@ -169,7 +169,7 @@ class Dashboard:
 
     def _readable(self, target: actions.Target) -> Census:
         census = self._census(target.queue)
-        if census.queue.is_scanned and not target.scan:
+        if census.queue.transport.scans and not target.scan:
             raise HTTPException(409, "This broker has no look-up, so this needs your consent to a scan.")
         return census
 

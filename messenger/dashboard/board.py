@@ -50,8 +50,7 @@ class Board:
             for number, queue in enumerate(queues.failure_queues())
         ]
         self._schedules = [Schedule(name, s, None, None, "") for name, s in config.settings.schedules.items()]
-        shared = store and (embedded or store.settings.dsn.scheme != "memory")
-        self.fleet = fleet = Fleet(store) if store and shared else None
+        self.fleet = fleet = Fleet(store) if store and (embedded or not store.in_process) else None
         self._presence: Reading[tuple[list[WorkerState], set[str]]] = Reading(
             "the store",
             lambda: (fleet.workers(), fleet.orders(list(channels)).paused) if fleet else ([], set()),

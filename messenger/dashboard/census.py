@@ -52,7 +52,7 @@ class Census:
     @contextmanager
     def opened(self, changing: bool = False) -> Iterator[OneFailureQueue]:
         """Two retries at once would send a message twice, and two scans hide messages from each other."""
-        exclusive = changing or self.queue.is_scanned
+        exclusive = changing or self.queue.transport.scans
         if exclusive and not self._exclusive.acquire(timeout=1):
             raise Busy(
                 "Another retry, removal or scan of this failure queue is under way. Try again after it."
@@ -71,7 +71,7 @@ class Census:
             now = time.monotonic()
             known = self._causes and self._causes.by_transport.total() == size and now < self._trusted_until
             resting = now < self._rest_until or self._exclusive.locked()
-            if not (self.queue.is_scanned or error or known or resting):
+            if not (self.queue.transport.scans or error or known or resting):
                 self.count()
 
     def count(self) -> None:
@@ -110,7 +110,7 @@ class Census:
                 "name": self.queue.transport.settings.queue,
                 "size": size,
                 "error": error or self._error,
-                "scanned": self.queue.is_scanned,
+                "scanned": self.queue.transport.scans,
                 "counting": self._under_way and self._under_way.by_transport.total(),
                 "counted": causes.by_transport.total(),
                 "counted_at": self._counted_at,
@@ -128,7 +128,7 @@ class Census:
                         causes.add(page)
         except Exception as failure:
             error = explain(failure)
-        if self.queue.is_scanned:
+        if self.queue.transport.scans:
             self.size.expire()  # the broker did not count the messages that the scan held
         with self._changed:
             if self._under_way is causes:

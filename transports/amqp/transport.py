@@ -34,6 +34,8 @@ _LOST = "the connection that received this message has ended, so RabbitMQ delive
 class AmqpTransport(CopyingTransport):
     """A delivery's receipt is the consumer that received it, and the message as it came."""
 
+    scans = True
+
     def __init__(self, settings: TransportSettings) -> None:
         super().__init__(settings)
         queue = settings.queue

@@ -24,6 +24,7 @@ from .scan import scan
 
 
 class SqsTransport(CopyingTransport):
+    scans = True
     max_hold = MAX_HOLD
 
     def __init__(self, settings: TransportSettings) -> None:
