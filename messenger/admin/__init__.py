@@ -5,21 +5,21 @@ message is half moved, so closing the generator there stops it cleanly.
 """
 
 from .backlog import move, purge
+from .causes import Causes, causes_of
 from .failures import Failed, Selection, find, remove, retry
-from .grouping import ErrorGroup, group_by_error
 from .queues import Queues
 from .stats import Stats, stats
 from .transfer import Step
 
 __all__ = [
-    "ErrorGroup",
+    "Causes",
     "Failed",
     "Queues",
     "Selection",
     "Stats",
     "Step",
+    "causes_of",
     "find",
-    "group_by_error",
     "move",
     "purge",
     "remove",

@@ -1,16 +1,19 @@
 """Finding, retrying and removing failed messages."""
 
+import re
 from collections import defaultdict
-from collections.abc import Collection, Generator
+from collections.abc import Collection, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..errors import ConfigError
 from ..flow import admission
+from ..text import hide_passwords
 from ..transport import Outgoing, Stored
 from ..wire.failure import Parked, group_of
 from .queues import FailureQueue, Queues
@@ -30,18 +33,25 @@ class Failed(Struct, gc=False):
         return None
 
     @property
+    def traceback(self) -> str:
+        return hide_passwords(self.parked.error.traceback) if self.parked.error else ""
+
+    @property
     def failed_at(self) -> datetime | None:
         at = self.parked.error.failed_at if self.parked.error else None
         return at if at is None or at.tzinfo else at.replace(tzinfo=UTC)
 
+    def without_payload(self) -> "Failed":
+        return Failed(self.transport, replace(self.parked, payload=b""), Stored(Outgoing(b""), None))
+
     def summary(self) -> dict[str, Any]:
         """Plain data, without the payload."""
-        at = self.failed_at
+        at, error = self.failed_at, self.error
         return {
             "id": self.parked.id,
             "transport": self.transport,
             "type": self.parked.type,
-            "error": self.error,
+            "error": error and hide_passwords(error),
             "attempts": self.parked.redelivery.attempt,
             "failed_at": at and at.isoformat(),
         }
@@ -75,12 +85,31 @@ class Selection:
             return not (self.since or self.until)
         return (self.since or at) <= at <= min(self.until or at, self.seen_until or at)
 
+    def narrow(self, page: Sequence[Stored]) -> Sequence[Stored]:
+        """Leave out, without parsing them, entries whose bytes lack a word that a match must have."""
+        if word := _plain_word((self.error or "").casefold()):
+            page = [each for each in page if word in (raw := each.message.payload).lower() or _is_coded(raw)]
+        if (words := [_plain_word(name) for name in self.types]) and all(words):
+            search = re.compile(b"|".join(words)).search
+            page = [each for each in page if search(raw := each.message.payload) or _is_coded(raw)]
+        return page
+
+
+def _plain_word(text: str) -> bytes:
+    """Its longest run of characters that have no short escape in JSON."""
+    return max(re.findall(rb"\w+", text.encode(errors="replace")), key=len, default=b"")
+
+
+def _is_coded(payload: bytes) -> bool:
+    """Whether it may spell a letter in another way: as an escape, or as one that folds to it."""
+    return not payload.isascii() or b"\\u" in payload
+
 
 def matching_pages(queue: FailureQueue, selection: Selection) -> Generator[list[Failed], None, None]:
     with closing(queue.pages()) as pages:
         for page in pages:
             found = []
-            for stored in page:
+            for stored in selection.narrow(page):
                 parked = Parked.read(stored.message.payload)
                 source = queue.source_of(parked.error.transport if parked.error else None)
                 failed = Failed(source, parked, stored)
@@ -89,17 +118,27 @@ def matching_pages(queue: FailureQueue, selection: Selection) -> Generator[list[
             yield found
 
 
-def find(queues: Queues, selection: Selection) -> Generator[Failed, None, None]:
-    """Oldest first within each failure queue. Close it if you stop early."""
+def selected_pages(
+    queues: Queues, selection: Selection, seen: set[str] | None
+) -> Generator[tuple[FailureQueue, list[Failed]], None, None]:
+    """`seen` collects those of the selection's ids that were found."""
     for queue in queues.failure_queues(selection.transports):
         with closing(matching_pages(queue, selection)) as pages:
             for page in pages:
-                yield from page
+                if seen is not None and selection.ids:
+                    seen.update(failed.parked.id for failed in page)
+                yield queue, page
+
+
+def find(queues: Queues, selection: Selection, seen: set[str] | None = None) -> Generator[Failed, None, None]:
+    """Oldest first within each failure queue. Close it if you stop early."""
+    with closing(selected_pages(queues, selection, seen)) as pages:
+        for _, page in pages:
+            yield from page
 
 
 def remove(queues: Queues, selection: Selection, seen: set[str] | None = None) -> Steps:
-    """`seen` collects those of the selection's ids that were found."""
-    with closing(_selected(queues, selection, seen)) as pages:
+    with closing(selected_pages(queues, selection, seen)) as pages:
         for queue, page in pages:
             queue.remove([failed.stored for failed in page])
             yield Step(len(page))
@@ -112,7 +151,7 @@ def retry(queues: Queues, selection: Selection, seen: set[str] | None = None, to
     """
     if to:
         queues.named(to)
-    with closing(_selected(queues, selection, seen)) as pages:
+    with closing(selected_pages(queues, selection, seen)) as pages:
         for queue, page in pages:
             by_target: defaultdict[str | None, list[tuple[Stored, Outgoing]]] = defaultdict(list)
             for failed in page:
@@ -138,14 +177,3 @@ def _why_not(queues: Queues, source: FailureQueue, name: str | None) -> str | No
     except ConfigError as error:
         return str(error)
     return f"{name!r} is the failure queue itself" if target.place == source.place else None
-
-
-def _selected(
-    queues: Queues, selection: Selection, seen: set[str] | None
-) -> Generator[tuple[FailureQueue, list[Failed]], None, None]:
-    for queue in queues.failure_queues(selection.transports):
-        with closing(matching_pages(queue, selection)) as pages:
-            for page in pages:
-                if seen is not None and selection.ids:
-                    seen.update(failed.parked.id for failed in page)
-                yield queue, page

@@ -2,12 +2,11 @@
 
 import base64
 import json
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -17,16 +16,15 @@ import click
 from ..text import clip, printable
 from .common import Failure, dry_run_option, json_option, yes_option
 from .filters import selects_failures
-from .terminal import carry_out, cell, confirm, messages, note, progress, table
+from .terminal import carry_out, cell, confirm, json_line, messages, note, progress, table
 
 if TYPE_CHECKING:
-    from ..admin import Failed, Queues, Selection
+    from ..admin import Causes, Failed, Queues, Selection
     from ..admin.transfer import Steps
 
 _NONE = "No failed messages found."
 _LIMIT = 50
 _TABLE_ROWS = 1000
-_NOT_PLAIN = re.compile(r"[^ -~]")
 
 
 @click.group()
@@ -51,13 +49,13 @@ def failed() -> None:
 @json_option
 def list_(queues: "Queues", selection: "Selection", group: bool, limit: int | None, as_json: bool) -> None:
     """List failed messages, oldest first."""
-    from ..admin import find, group_by_error
+    from ..admin import causes_of, find
 
     if limit is None:
         limit = 0 if as_json else _LIMIT
     with closing(find(queues, selection)) as found:
-        entries: Iterator[Any] = iter(group_by_error(found)) if group else found
-        rows = (entry.summary() for entry in islice(entries, limit or None))
+        entries = _group_rows(causes_of(queues, selection)) if group else (each.summary() for each in found)
+        rows = islice(entries, limit or None)
         if as_json:
             _print_array(rows)
         elif not _print_table(rows):
@@ -74,12 +72,13 @@ def show(queues: "Queues", selection: "Selection", payload: bool) -> None:
     """Show failed messages in full, with their tracebacks."""
     for number, entry in enumerate(_find_all(queues, selection)):
         parked = entry.parked
-        fields = _for_people(entry.summary()) | {"error": entry.error}
+        summary = entry.summary()
+        fields = _for_people(summary) | {"error": summary["error"]}
         if parked.redelivery.handled:
             fields["handled by"] = ", ".join(parked.redelivery.handled)
         lines = [f"{key.replace('_', ' ') + ':':<12}{cell(value)}" for key, value in fields.items()]
-        if parked.error and parked.error.traceback:
-            lines += ["", printable(parked.error.traceback.rstrip(), keep="\n")]
+        if traceback := entry.traceback.rstrip():
+            lines += ["", printable(traceback, keep="\n")]
         if payload:
             lines += ["", printable(parked.payload.decode(errors="backslashreplace"), keep="\n")]
         click.echo("\n" * bool(number) + "\n".join(lines))
@@ -133,12 +132,9 @@ def export(queues: "Queues", selection: "Selection") -> None:
 def _find_all(queues: "Queues", selection: "Selection") -> Iterator["Failed"]:
     from ..admin import find
 
-    seen = set()
+    seen: set[str] = set()
     # Tied to the command, so that a scan puts its messages back before the connections close.
-    for entry in click.get_current_context().with_resource(closing(find(queues, selection))):
-        if selection.ids:
-            seen.add(entry.parked.id)
-        yield entry
+    yield from click.get_current_context().with_resource(closing(find(queues, selection, seen)))
     _check_found(selection, seen)
 
 
@@ -156,21 +152,21 @@ def _change(
     dry_run: bool,
     advice: str = "",
 ) -> None:
-    from ..admin import group_by_error
+    from ..admin import causes_of
 
     total = partial(_total, queues, selection)
     if dry_run or not (yes or selection.ids):
-        groups = group_by_error(_find_all(queues, selection))
-        count = sum(group.count for group in groups)
-        if groups:
-            click.echo(table([_for_people(group.summary()) for group in groups[:_LIMIT]]), err=not dry_run)
-        if dry_run or not count:
-            click.echo(f"Would {verbs[0].lower()} {messages(count)}." if dry_run else _NONE)
+        previewed: set[str] = set()
+        causes = causes_of(queues, selection, previewed)
+        _check_found(selection, previewed)
+        if rows := [_for_people(row) for row in islice(_group_rows(causes), _LIMIT)]:
+            click.echo(table(rows), err=not dry_run)
+        if dry_run or not causes.count:
+            click.echo(f"Would {verbs[0].lower()} {messages(causes.count)}." if dry_run else _NONE)
             return
-        confirm(f"{verbs[0]} {messages(count)}?")
+        confirm(f"{verbs[0]} {messages(causes.count)}?")
         # The answer does not cover what has failed since the question.
-        newest = max((g.last for g in groups if g.last), default=datetime.fromtimestamp(0, UTC))
-        selection, total = replace(selection, seen_until=newest), partial(int, count)
+        selection, total = replace(selection, seen_until=causes.last), partial(int, causes.count)
     seen: set[str] = set()
     carry_out(operation(queues, selection, seen), verbs[1], total, advice)
     _check_found(selection, seen)
@@ -181,6 +177,25 @@ def _total(queues: "Queues", selection: "Selection") -> int | None:
     if selection.ids or selection.types or selection.error or selection.since or selection.until:
         return len(selection.ids) or None
     return sum(queue.waiting() or 0 for queue in queues.failure_queues(selection.transports)) or None
+
+
+def _group_rows(causes: "Causes") -> Iterator[dict[str, Any]]:
+    """Largest first."""
+    if causes.ungrouped.count:
+        note(f"The groups leave out {messages(causes.ungrouped.count)}, of too many kinds to group.")
+    for ((transport, type_, error), text), group in sorted(
+        causes.groups.items(), key=lambda it: -it[1].count
+    ):
+        example = group.samples[-1].summary()
+        yield {
+            "count": group.count,
+            "transport": transport,
+            "type": type_,
+            "error": f"{error} (with any text)" if error and text is None else example["error"],
+            "first_failed_at": group.first and group.first.isoformat(),
+            "last_failed_at": group.last and group.last.isoformat(),
+            "example_id": example["id"],
+        }
 
 
 def _for_people(summary: dict[str, Any]) -> dict[str, Any]:
@@ -209,15 +224,8 @@ def _print_array(rows: Iterator[dict[str, Any]]) -> None:
 
 def _exported(entry: "Failed") -> str:
     parked = entry.parked
-    record = entry.summary() | {"traceback": parked.error.traceback if parked.error else ""}
+    record = entry.summary() | {"traceback": entry.traceback}
     if parked.readable:
         with suppress(UnicodeDecodeError):
-            # Spliced in, not parsed, so that numbers keep their digits.
-            payload = _NOT_PLAIN.sub(_escape, parked.payload.decode())
-            return f'{json.dumps(record)[:-1]}, "payload": {payload}}}\n'
+            return f'{json.dumps(record)[:-1]}, "payload": {json_line(parked.payload.decode())}}}\n'
     return json.dumps(record | {"payload_base64": base64.b64encode(parked.payload).decode()}) + "\n"
-
-
-def _escape(match: re.Match[str]) -> str:
-    """In JSON, a raw tab or line break stands only between values, and the others only inside a string."""
-    return " " if match[0] in "\t\r\n" else json.dumps(match[0])[1:-1]

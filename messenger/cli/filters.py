@@ -51,10 +51,8 @@ def selects_failures(required: bool) -> Callable[[Callable[..., None]], Callable
                 raise click.UsageError("Say which messages: ids, a filter such as --type, or --all.")
             from ..admin import Selection
 
-            queues, selection = (
-                open_queues(carrying=bool(options.get("to"))),
-                Selection(frozenset(ids), **filters),
-            )
+            queues = open_queues(carrying=bool(options.get("to")))
+            selection = Selection(frozenset(ids), **filters)
             scanned = [
                 q.channel.name for q in queues.failure_queues(selection.transports) if q.transport.scans
             ]

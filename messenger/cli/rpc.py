@@ -1,6 +1,5 @@
 """`emit` and `subscribe`: events on the socket."""
 
-import json
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -9,7 +8,7 @@ import click
 from ..origin import Origin
 from ..remote.names import check_event, check_pattern
 from .common import Parsed
-from .terminal import note
+from .terminal import json_line, note
 
 if TYPE_CHECKING:
     from ..remote.frames import Event
@@ -71,10 +70,4 @@ def subscribe(origin: Origin, patterns: tuple[str, ...], limit: int | None) -> N
 def _print(event: "Event") -> None:
     from msgspec.json import encode, format
 
-    line = format(encode(event), indent=0).decode()
-    # What JSON allows in a string may still steer a terminal.
-    click.echo(line if line.isprintable() else "".join(map(_escaped, line)))
-
-
-def _escaped(character: str) -> str:
-    return character if character.isprintable() else json.dumps(character)[1:-1]
+    click.echo(json_line(format(encode(event), indent=0).decode()))

@@ -1,5 +1,7 @@
 """Tables, questions and progress bars. Results go to standard output, and all else to standard error."""
 
+import json
+import re
 import signal
 import sys
 import threading
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from ..admin.transfer import Steps
 
 _REASONS_SHOWN = 5
+_NOT_PLAIN = re.compile(r"[^ -~]")
 
 
 def note(text: str) -> None:
@@ -30,6 +33,12 @@ def messages(count: int, kind: str = "") -> str:
 
 def cell(value: object) -> str:
     return "-" if value is None else f"{value:,}" if type(value) is int else printable(str(value))
+
+
+def json_line(text: str) -> str:
+    """JSON as one line of printable ASCII. It is not parsed, so that numbers keep their digits."""
+    # A raw tab or line break stands only between values, and the others only inside a string.
+    return _NOT_PLAIN.sub(lambda found: " " if found[0] in "\t\r\n" else json.dumps(found[0])[1:-1], text)
 
 
 def table(rows: Sequence[Mapping[str, object]], header: bool = True) -> str:

@@ -1,10 +1,10 @@
 """What the page asks of a failure queue. Each request says all that it means, so any process can serve it."""
 
 from collections import Counter
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 from itertools import islice
 from typing import Annotated, Any
 
@@ -13,10 +13,12 @@ from msgspec import Meta, Struct
 
 from .. import admin
 from ..admin import Failed
+from ..admin.causes import LONG_AGO
 from ..admin.transfer import Steps
+from ..transport import Stored
 from ..wire import document
-from .causes import Entry, GroupSelection
 from .census import Census
+from .groups import GroupSelection, details
 from .reading import explain
 
 Moment = Annotated[datetime, Meta(tz=True)]
@@ -57,7 +59,7 @@ class Choice(Target, kw_only=True):
     @property
     def selection(self) -> GroupSelection:
         transports = [self.transport] if self.transport else []
-        seen_until = self.failed_at or datetime.fromtimestamp(0, UTC)
+        seen_until = self.failed_at or LONG_AGO
         group = GroupSelection(transports=transports, seen_until=seen_until, group=self.group)
         return replace(group, ids=[self.id], since=self.failed_at) if self.id else group
 
@@ -66,11 +68,14 @@ class _Mentioning(admin.Selection):
     def matches(self, failed: Failed) -> bool:
         return self.error in (failed.parked.id, failed.parked.type) or super().matches(failed)
 
+    def narrow(self, page: Sequence[Stored]) -> Sequence[Stored]:
+        return page  # an id may be a digest, which is not in the bytes
+
 
 def search(census: Census, wanted: Search) -> dict[str, Any]:
     selection = _Mentioning(error=wanted.text)
     with census.opened() as queues, closing(admin.find(queues, selection)) as found:
-        entries = [Entry.of(failed).details() for failed in islice(found, _MOST_FOUND + 1)]
+        entries = [details(failed) for failed in islice(found, _MOST_FOUND + 1)]
     return {"messages": entries[:_MOST_FOUND], "more": len(entries) > _MOST_FOUND}
 
 

@@ -11,7 +11,7 @@ from ..admin import Queues, Selection
 from ..admin.failures import matching_pages
 from ..admin.queues import FailureQueue
 from ..errors import MessengerError
-from .causes import Causes
+from .groups import Groups
 from .reading import Reading, explain
 
 _LEAST_REST = 3
@@ -43,8 +43,8 @@ class Census:
         self._connect = connect
         self._exclusive = threading.Lock()
         self._changed = threading.Condition()
-        self._causes: Causes | None = None
-        self._under_way: Causes | None = None
+        self._groups: Groups | None = None
+        self._under_way: Groups | None = None
         self._began = self._rest_until = self._trusted_until = -inf
         self._counted_at: float | None = None
         self._error: str | None = None
@@ -69,7 +69,7 @@ class Census:
         size, error = self.size.latest()
         with self._changed:
             now = time.monotonic()
-            known = self._causes and self._causes.by_transport.total() == size and now < self._trusted_until
+            known = self._groups and self._groups.count == size and now < self._trusted_until
             resting = now < self._rest_until or self._exclusive.locked()
             if not (self.queue.transport.scans or error or known or resting):
                 self.count()
@@ -77,7 +77,7 @@ class Census:
     def count(self) -> None:
         with self._changed:
             if self._under_way is None:
-                self._under_way, self._began = Causes(), time.monotonic()
+                self._under_way, self._began = Groups(), time.monotonic()
                 threading.Thread(
                     target=self._count, args=[self._under_way], name="messenger-dashboard", daemon=True
                 ).start()
@@ -85,8 +85,8 @@ class Census:
     def took_out(self, group_id: str | None, message_id: str | None, count: int) -> None:
         self.size.expire()
         with self._changed:
-            if self._causes:
-                self._causes.subtract(group_id, message_id, count)
+            if self._groups:
+                self._groups.subtract(group_id, message_id, count)
             self._under_way = None  # it may have counted what is gone
             self._rest_until = self._trusted_until = -inf
 
@@ -95,49 +95,49 @@ class Census:
         if error or not size or (not self.queue.shared and len(self.queue.sources) == 1):
             return size
         with self._changed:
-            return self._causes.by_transport[transport] if self._causes else None
+            return self._groups.by_transport[transport] if self._groups else None
 
     def samples(self, group_id: str) -> list[dict[str, Any]]:
         with self._changed:
-            return (self._causes or self._under_way or Causes()).samples(group_id)
+            return (self._groups or self._under_way or Groups()).samples(group_id)
 
     def summary(self, wait: float) -> dict[str, Any]:
         size, error = self.size.latest()
         with self._changed:
             self._changed.wait_for(lambda: self._under_way is None, self._began + wait - time.monotonic())
-            causes = self._causes or self._under_way or Causes()
+            groups = self._groups or self._under_way or Groups()
             return {
                 "name": self.queue.transport.settings.queue,
                 "size": size,
                 "error": error or self._error,
                 "scanned": self.queue.transport.scans,
-                "counting": self._under_way and self._under_way.by_transport.total(),
-                "counted": causes.by_transport.total(),
+                "counting": self._under_way and self._under_way.count,
+                "counted": groups.count,
                 "counted_at": self._counted_at,
-                "groups": causes.summaries(),
+                "groups": groups.summaries(),
             }
 
-    def _count(self, causes: Causes) -> None:
+    def _count(self, groups: Groups) -> None:
         error = None
         try:
             with self.opened() as queues, closing(matching_pages(queues.chosen, Selection())) as pages:
                 for page in pages:
                     with self._changed:
-                        if self._under_way is not causes:
+                        if self._under_way is not groups:
                             return
-                        causes.add(page)
+                        groups.add(page)
         except Exception as failure:
             error = explain(failure)
         if self.queue.transport.scans:
             self.size.expire()  # the broker did not count the messages that the scan held
         with self._changed:
-            if self._under_way is causes:
+            if self._under_way is groups:
                 now = time.monotonic()
                 self._under_way, self._error = None, error
                 self._rest_until = now + max(
                     _LEAST_REST, 0 if error else (now - self._began) * _REST_PER_SECOND
                 )
                 if not error:
-                    self._causes, self._counted_at = causes, time.time()
+                    self._groups, self._counted_at = groups, time.time()
                 self._trusted_until = -inf if error else now + _UNCHANGED_FOR
                 self._changed.notify_all()

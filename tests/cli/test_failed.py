@@ -2,6 +2,7 @@ import base64
 import json
 import signal
 from datetime import UTC, datetime, timedelta
+from itertools import product
 from unittest.mock import ANY
 
 import click
@@ -14,6 +15,7 @@ from tests.cli.conftest import error, parked, payload
 from tests.project import BROKERS
 
 GARBAGE = b"\xff\x00 not\njson"
+WORDS = ["".join(letters) for letters in product("abcdefghijk", repeat=3)]
 
 
 def many(count):
@@ -54,7 +56,50 @@ def test_grouping_overlooks_numbers_and_addresses(cli):
     texts = ["no disk", "order 1 of a@b.c", "order x22 of dd@e.f"]
     cli.park("emails", *[parked(str(number), text=text) for number, text in enumerate(texts)])
     groups = cli.json("failed", "list", "--group")
-    assert [(group["count"], group["example_id"]) for group in groups] == [(2, "1"), (1, "0")]
+    assert [(group["count"], group["example_id"]) for group in groups] == [(2, "2"), (1, "0")]
+
+
+def test_a_group_of_many_texts_does_not_claim_one_of_them(cli):
+    cli.park("emails", *[parked(word, text=word) for word in WORDS])
+    (group,) = cli.json("failed", "list", "--group")
+    assert (group["count"], group["error"]) == (len(WORDS), "ValueError (with any text)")
+
+
+def test_consent_covers_kinds_that_are_too_many_to_group(cli):
+    cli.park("emails", *[parked(word, type=word) for word in WORDS])
+    result = cli("failed", "remove", "--all", input="y\n")
+    assert "leave out 331 messages" in result.stderr and "Removed 1,331 messages." in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("stored", "filters"),
+    [
+        (parked("a").replace(b"Email", rb"\u0045mail"), ["--type", "Email"]),
+        (parked("a").replace(b"ValueError", rb"Va\u006cueError"), ["--error", "valueerror"]),
+        (parked("a", type="App/Email").replace(b"/", rb"\/"), ["--type", "App/Email", "--type", "Sms"]),
+        (parked("a", type="注文"), ["--type", "注文", "--type", "Sms"]),
+        (parked("a", text="Straße"), ["--error", "STRASSE"]),
+        (parked("a", text="STRASSE"), ["--error", "Straße"]),
+        (parked("a", text='a "b"\nc'), ["--error", 'Error: a "b"\nc']),
+    ],
+    ids=["type", "error", "slash", "no-latin", "folded", "folding", "punctuation"],
+)
+def test_a_filter_finds_a_word_however_it_is_spelled(cli, stored, filters):
+    cli.park("emails", stored, parked("b", type="Other", kind="KeyError", body=b'"Email ValueError"'))
+    assert cli.failed_ids(*filters) == ["a"]
+
+
+def test_a_password_in_an_error_is_hidden(cli):
+    cli.park("emails", parked("a", text="cannot reach redis://:hunter2@example.com"))
+    for words in (
+        ["list"],
+        ["list", "--json"],
+        ["list", "--group"],
+        ["show", "a"],
+        ["retry", "a", "--dry-run"],
+    ):
+        shown = cli("failed", *words).output
+        assert "redis://:***@example.com" in shown and "hunter2" not in shown
 
 
 def test_text_stays_text_and_payloads_stay_hidden(cli):

@@ -7,7 +7,7 @@ import pytest
 from messenger.transports.sql.sqlite import SqliteTransport
 
 from messenger.dashboard import actions
-from messenger.dashboard.causes import MOST_GROUPS
+from messenger.dashboard.groups import MOST_GROUPS
 from tests.cli.conftest import parked, payload
 
 WORDS = ["".join(letters) for letters in product(ascii_lowercase, repeat=2)]
