@@ -1,91 +1,47 @@
-"""`dispatch --from`: JSON Lines in two passes, one to check and one to send, through a temporary file."""
+"""`dispatch --from`: sending a file's lines in batches, and saying what became of each if that stops."""
 
-import io
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
-from typing import IO, BinaryIO
+from typing import BinaryIO
 
 from ..envelope import Envelope
-from ..errors import InvalidMessage, TransportError
-from ..sender import BATCH_BYTES, BATCH_MESSAGES
+from ..errors import TransportError
+from ..sender import BATCH_MESSAGES
 from ..stamps import DuplicateStamp
-from ..text import printable
 from .common import Failure
 from .drafts import Drafter, blame
+from .json_lines import CheckedLines, Line
 from .terminal import deferred_interrupt, progress
 
-_STORED, _IN_DOUBT, _NOT_STORED = "Stored", "May have been stored", "Not stored"
+_DONE, _IN_DOUBT, _NOT_DONE = "{}", "may have been {}", "not {}"
 _LONGEST_LINE = 64 << 20
 
-Line = tuple[int, str]
+Fate = tuple[int, str]
 
 
 def send_lines(drafter: Drafter, file: BinaryIO) -> tuple[int, int]:
     """Returns how many were sent, and how many were dropped as duplicates."""
-    with tempfile.TemporaryFile("w+", encoding="utf-8", newline="\n") as checked:
-        count, first, last = _check(drafter, file, checked)
-        checked.seek(0)
-        with progress("Sent", lambda: count) as advance, deferred_interrupt() as interrupted:
-            sent: list[tuple[int, str]] = []
-            duplicates = 0
-            for batch in _batches(checked, 1 if drafter.runs_here else BATCH_MESSAGES):
-                cause, fates = "interrupted", [_NOT_STORED] * len(batch)
+    longest = max([_LONGEST_LINE, *(2 * channel.section.max_size for channel in drafter.route)])
+    with tempfile.TemporaryFile() as spool:
+        lines = CheckedLines(spool)
+        lines.read(file, drafter.check, longest)
+        sent: list[Fate] = []  # the first line and the latest
+        duplicates = 0
+        with progress("Sent", lambda: lines.count) as advance, deferred_interrupt() as interrupted:
+            for batch in lines.batches(1 if drafter.runs_here else BATCH_MESSAGES):
+                cause, fates = "interrupted", [_NOT_DONE] * len(batch)
                 if not interrupted.is_set():
                     cause, fates = _send(drafter, batch)
                 if cause:
-                    numbers = [number for number, _ in batch]
-                    rest = [(numbers[-1] + 1, _NOT_STORED), (last, _NOT_STORED)] * (numbers[-1] < last)
-                    report = _report([*sent, *zip(numbers, fates, strict=True), *rest])
-                    if drafter.runs_here:
-                        report = report.replace("Stored", "Handled").replace("stored", "handled")
+                    known = [*sent, *zip((number for number, _ in batch), fates, strict=True)]
+                    report = _report(known, lines.last_number, "handled" if drafter.runs_here else "stored")
                     raise Failure(f"{cause.rstrip('.')}. {report}")
-                sent = [(first, _STORED), (batch[-1][0], _STORED)]
-                duplicates += fates.count(_NOT_STORED)
+                sent = [sent[0] if sent else (batch[0][0], _DONE), (batch[-1][0], _DONE)]
+                duplicates += fates.count(_NOT_DONE)
                 advance(len(batch))
-    return count - duplicates, duplicates
-
-
-def _check(drafter: Drafter, file: BinaryIO, checked: IO[str]) -> tuple[int, int, int]:
-    """Returns how many messages there are, and the numbers of the first and the last one's lines."""
-    text = io.TextIOWrapper(file, encoding="utf-8", errors="surrogateescape")
-    longest = max([_LONGEST_LINE, *(2 * channel.section.max_size for channel in drafter.route)])
-    count = first = last = 0
-    with progress("Checked") as advance:
-        for number, line in enumerate(iter(lambda: text.readline(longest), ""), 1):
-            try:
-                if len(line) == longest:
-                    raise InvalidMessage(f"it is longer than the limit of {longest:,} characters")
-                # On any line, since files with a byte-order mark get concatenated.
-                if body := line.lstrip("\ufeff").strip():
-                    drafter.check(body)
-                    checked.write(f"{number} {body}\n")
-                    count, first, last = count + 1, first or number, number
-            except InvalidMessage as error:
-                start = line.lstrip("\ufeff").strip()[:2]
-                spread = not count and (start.startswith("[") or start == "{")
-                advice = " JSON Lines has one whole body on each line, and no array around them." * spread
-                problem = printable(str(error))
-                stop = "" if problem.endswith((".", "?")) else "."
-                raise Failure(f"line {number}: {problem}{stop}{advice} Nothing was sent.", 2) from None
-            if number % BATCH_MESSAGES == 0:
-                advance(BATCH_MESSAGES)
-    return count, first, last
-
-
-def _batches(checked: Iterable[str], most: int) -> Iterator[list[Line]]:
-    batch: list[Line] = []
-    size = 0
-    for line in checked:
-        number, _, body = line.partition(" ")
-        batch.append((int(number), body))
-        size += len(body)
-        if len(batch) == most or size >= BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+    return lines.count - duplicates, duplicates
 
 
 def _send(drafter: Drafter, batch: list[Line]) -> tuple[str, list[str]]:
@@ -108,22 +64,24 @@ def _send(drafter: Drafter, batch: list[Line]) -> tuple[str, list[str]]:
     except Exception as error:
         if at or not isinstance(error, TransportError):  # before the batch left, or in a sync:// handler
             queued = not at and any(not channel.transport.immediate for channel in drafter.route)
-            return f"line {at or batch[0][0]}: {blame(error)}", [_IN_DOUBT if queued else _NOT_STORED] * len(
-                batch
-            )
+            fate = _IN_DOUBT if queued else _NOT_DONE
+            return f"line {at or batch[0][0]}: {blame(error)}", [fate] * len(batch)
         # With several transports an id can be in two of these.
         stored, refused, unknown = set(error.stored), set(error.refused), set(error.unknown)
-        fates = dict.fromkeys(stored - refused - unknown, _STORED)
-        fates |= dict.fromkeys(refused - stored - unknown, _NOT_STORED)
+        fates = dict.fromkeys(stored - refused - unknown, _DONE)
+        fates |= dict.fromkeys(refused - stored - unknown, _NOT_DONE)
         # Its last sentence counts this batch alone, and the report that follows covers the whole file.
         return blame(error).rsplit(". ", 1)[0], [fates.get(each, _IN_DOUBT) for each in ids]
-    return "", [_NOT_STORED if envelope.last(DuplicateStamp) else _STORED for envelope in sent]
+    return "", [_NOT_DONE if envelope.last(DuplicateStamp) else _DONE for envelope in sent]
 
 
-def _report(fates: list[tuple[int, str]]) -> str:
-    spans: dict[str, list[str]] = {_STORED: [], _IN_DOUBT: [], _NOT_STORED: []}
+def _report(fates: list[Fate], last_number: int, verb: str) -> str:
+    """The lines after those in `fates` were not tried."""
+    if (untried := fates[-1][0] + 1) <= last_number:
+        fates = [*fates, (untried, _NOT_DONE), (last_number, _NOT_DONE)]
+    spans: dict[str, list[str]] = {_DONE: [], _IN_DOUBT: [], _NOT_DONE: []}
     for fate, run in groupby(fates, itemgetter(1)):
         numbers = [number for number, _ in run]
         spans[fate].append(str(numbers[0]) if numbers[0] == numbers[-1] else f"{numbers[0]}-{numbers[-1]}")
-    listed = {fate: ", ".join(found) for fate, found in spans.items() if found}
+    listed = {fate.format(verb).capitalize(): ", ".join(found) for fate, found in spans.items() if found}
     return " ".join(f"{fate}: line{'s' * (not text.isdecimal())} {text}." for fate, text in listed.items())

@@ -48,7 +48,7 @@ def dispatch(
     click.get_current_context().call_on_close(messenger.close_sync)
     try:
         drafter = Drafter(messenger.load(), name, bus, options)
-        envelope = None if file else drafter.check("{}" if body is None else body)
+        envelope = None if file else drafter.draft(drafter.check("{}" if body is None else body))
     except (InvalidMessage, RoutingError, UnknownMessage, ValueError) as error:
         raise Failure(printable(str(error)), 2) from None
     if file:

@@ -11,8 +11,8 @@ from ..errors import InvalidMessage, MessengerError, RoutingError, UnknownMessag
 from ..message_types import MessageType
 from ..options import stamps_for
 from ..references import failed
+from ..shipment import Shipment
 from ..text import clip, printable
-from ..wire import document
 from ..wire.stray_fields import stray_fields
 
 
@@ -46,33 +46,29 @@ class Drafter:
         self.runs_here = not self.route or any(channel.transport.immediate for channel in self.route)
         if self.runs_here and options["delay"]:
             raise RoutingError(f"{name} is handled at once, so it cannot be delayed. Pass --transport")
-        self._written_stamps = document.write_stamps(self._stamps) or None
+        self._dispatcher = app.dispatcher
+        self._blank = app.dispatcher.wrap(None, self._stamps, bus)
+        self._shipments: dict[type, Shipment] = {}
 
-    def draft(self, text: str) -> Envelope:
-        """Of text that has passed `check`."""
-        message = self._type.codec.decode(text.encode())
-        return Envelope(message, *self._stamps)
+    def draft(self, body: bytes) -> Envelope:
+        """Of JSON that has passed `check`."""
+        return Envelope(self._type.codec.decode(body), *self._stamps)
 
-    def check(self, text: str) -> Envelope:
+    def check(self, text: str) -> bytes:
         """Raises InvalidMessage for whatever a dispatch or a worker would refuse, or would silently drop."""
         body = _checked_json(text)
-        strays = [stray_fields(reader.codec, body) for reader in self._readers]
-        for path, known in strays[0].items():
-            if all(path in others for others in strays):
+        # A field is stray only if every reader would drop it.
+        for path, known in stray_fields(self._readers[0].codec, body).items():
+            if all(path in stray_fields(other.codec, body) for other in self._readers[1:]):
                 field = clip(".".join(path), 200)
                 raise InvalidMessage(f"{self._name} has no field {field!r}.{suggest(path[-1], known)}")
         if not self._typed:
             for reader in self._readers:
                 reader.codec.decode(body)
-        envelope = self.draft(text)
+        envelope = self._blank.with_message(self._type.codec.decode(body))
         if self.route:
-            headers = document.Headers(
-                self._type.name, self._route_key, envelope.message_id, self._written_stamps
-            )
-            payload = document.write(self._type.codec.encode(envelope.message), headers)
-            for channel in self.route:
-                channel.check_size(payload, self._name)
-        return envelope
+            self._dispatcher.shipment(envelope, self._shipments).pack(envelope)
+        return body
 
 
 def blame(error: Exception) -> str:

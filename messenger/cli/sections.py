@@ -119,32 +119,6 @@ def workers(app: Application) -> Rows:
         }
 
 
-def _duration(seconds: Any) -> str:
-    return "none" if seconds is None else format_duration(seconds)
-
-
-def _timeout(message_type: MessageType, channel: Channel) -> str:
-    return _duration(message_type.defaults.get(TimeoutStamp, channel.section).timeout)
-
-
-def _retry(retry: Retry) -> str:
-    if retry.max_attempts == 1:
-        return "1 attempt"
-    waits = [format_duration(retry.wait_after(attempt)) for attempt in range(1, min(retry.max_attempts, 6))]
-    more = ", ..." * (retry.max_attempts > 6) + " (conditional)" * bool(retry.when)
-    return f"{retry.max_attempts} attempts, waits {', '.join(waits)}{more}"
-
-
-def _others(settings: Section, *shown: str) -> str | None:
-    """The keys that were set and have no column of their own."""
-    return _options({key: value for key, value in settings if key in settings.model_fields_set - {*shown}})
-
-
-def _options(options: dict[str, Any]) -> str | None:
-    masked = {k: Dsn(v) if isinstance(v, str) and "://" in v else v for k, v in options.items()}
-    return " ".join(f"{key}={value}" for key, value in masked.items() if value is not None) or None
-
-
 @section
 def limits(app: Application) -> Rows:
     for name, limit in app.flow.limits.items():
@@ -174,3 +148,29 @@ def schedules(app: Application) -> Rows:
             "missed": own.missed,
             "next runs": ", ".join(instant.isoformat(" ", "seconds") for instant in upcoming),
         }
+
+
+def _duration(seconds: Any) -> str:
+    return "none" if seconds is None else format_duration(seconds)
+
+
+def _timeout(message_type: MessageType, channel: Channel) -> str:
+    return _duration(message_type.defaults.get(TimeoutStamp, channel.section).timeout)
+
+
+def _retry(retry: Retry) -> str:
+    if retry.max_attempts == 1:
+        return "1 attempt"
+    waits = [format_duration(retry.wait_after(attempt)) for attempt in range(1, min(retry.max_attempts, 6))]
+    more = ", ..." * (retry.max_attempts > 6) + " (conditional)" * bool(retry.when)
+    return f"{retry.max_attempts} attempts, waits {', '.join(waits)}{more}"
+
+
+def _others(settings: Section, *shown: str) -> str | None:
+    """The keys that were set and have no column of their own."""
+    return _options({key: value for key, value in settings if key in settings.model_fields_set - {*shown}})
+
+
+def _options(options: dict[str, Any]) -> str | None:
+    masked = {k: Dsn(v) if isinstance(v, str) and "://" in v else v for k, v in options.items()}
+    return " ".join(f"{key}={value}" for key, value in masked.items() if value is not None) or None

@@ -163,6 +163,16 @@ def test_a_bad_line_stops_the_whole_file(cli, bad, said):
     assert cli.waiting("emails") == []
 
 
+@pytest.mark.parametrize("options", [[], ["--bus", "picky"]])
+def test_the_check_measures_a_line_as_it_will_be_sent(cli, options):
+    cli("dispatch", "Email", '{"to": ""}', *options)
+    room = 1000 - len(cli.waiting("emails")[0].payload)
+    fits, too_large = (json.dumps({"to": "a" * size}) for size in (room, room + 1))
+    cli("dispatch", "Email", "--from", "-", *options, input=fits)
+    said = cli("dispatch", "Email", "--from", "-", *options, input=lines(1000) + too_large, status=2).stderr
+    assert "line 1001: " in said and len(cli.waiting("emails")) == 2
+
+
 def test_a_broker_failure_says_which_lines_were_stored(cli, on_send):
     def fail_in_the_second(number, batch, send):
         if number == 1:
