@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..durations import to_seconds
+from ..errors import ConfigError
 from ..origin import Origin
 from ..sizes import to_bytes
 
 if TYPE_CHECKING:
     from ..admin import Queues
+    from ..config.source import Config
+    from ..flow.shared import SharedState
 
 
 class Failure(click.ClickException):
@@ -56,3 +59,16 @@ def open_queues(carrying: bool = False) -> "Queues":
     translates = carrying and any(section.format for section in config.settings.transports.values())
     channels = messenger.load().channels if translates else build_channels(config)
     return context.with_resource(Queues(channels, build_store(config)))
+
+
+def open_store(config: "Config", feature: str) -> "SharedState":
+    """The store that the command shares with the workers."""
+    from ..flow.features import build_store, require
+
+    store = require(build_store(config), feature)
+    if store.in_process:
+        raise ConfigError(
+            f"{feature} needs a `store` that other processes can reach, and this one is in the memory of "
+            "each. Use SQLite, Redis or PostgreSQL"
+        )
+    return store

@@ -10,7 +10,7 @@ from ..errors import ConfigError, suggest
 from ..origin import Origin
 from ..sizes import format_size
 from ..text import printable
-from .common import json_option
+from .common import json_option, open_store
 from .terminal import age, table
 
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ _names = click.argument("names", metavar="[NAME]...", nargs=-1)
 
 
 def _open(origin: Origin, names: tuple[str, ...] = ()) -> tuple["Fleet", list[str]]:
-    from ..flow.features import build_store, require
     from ..monitoring.fleet import Fleet
 
     config = origin.open().config
@@ -28,7 +27,7 @@ def _open(origin: Origin, names: tuple[str, ...] = ()) -> tuple["Fleet", list[st
     for name in names:
         if name not in known:
             raise ConfigError(f"unknown transport {name!r}.{suggest(name, known)}")
-    return Fleet(require(build_store(config), "reaching the workers")), list(names or known)
+    return Fleet(open_store(config, "reaching the workers")), list(names or known)
 
 
 @click.command()

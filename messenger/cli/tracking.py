@@ -7,17 +7,16 @@ import click
 
 from ..origin import Origin
 from ..text import printable
-from .common import Failure, json_option
+from .common import Failure, json_option, open_store
 
 if TYPE_CHECKING:
     from ..flow.tracking import Tracker
 
 
 def _tracker(origin: Origin) -> "Tracker":
-    from ..flow.features import build_store, require
     from ..flow.tracking import Tracker
 
-    return Tracker(require(build_store(origin.open().config), "tracking"))
+    return Tracker(open_store(origin.open().config, "tracking"))
 
 
 @click.command()

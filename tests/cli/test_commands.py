@@ -106,6 +106,12 @@ def test_a_broken_configuration(cli):
     expect_one_error(cli, 2, "Did you mean 'transports'?")
 
 
+@pytest.mark.parametrize("command", ["pause", "resume", "workers", "stop-workers", "status 1", "cancel 1"])
+def test_a_store_that_no_worker_shares_is_refused(cli, command):
+    cli.configure(transports={"emails": "sqlite:///q.db"}, store="memory://")
+    assert "other processes can reach" in cli(*command.split(), status=2).stderr
+
+
 def test_an_unreachable_broker(cli, started):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
