@@ -76,6 +76,10 @@ class FailureQueue(Queue):
     shared: bool = False
     """Whether it is a `failure_transport`, where only a message's ErrorStamp says where it came from."""
 
+    @property
+    def has_one_source(self) -> bool:
+        return not self.shared and len(self.sources) == 1
+
     def source_of(self, stamped: str | None) -> str | None:
         """A queue of the transport's own outranks the stamp, so that renaming a transport strands nothing."""
         return stamped if self.shared or stamped in self.sources else self.sources[0]

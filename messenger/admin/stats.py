@@ -1,7 +1,7 @@
 """How many messages each transport has."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
@@ -43,11 +43,15 @@ def stats(queues: Queues, names: Iterable[str] = ()) -> dict[str, Stats]:
             if own := _answer(counts.get(name), row):
                 row.ready, row.delayed, row.running = own.ready, own.delayed, own.running
                 row.oldest_ready_seconds = own.oldest_ready_seconds and round(own.oldest_ready_seconds, 3)
-            if failed := _answer(failures.get(queues.failures_of(name)), row):
-                row.failed = failed(name)
+            failed = [_answer(failures[queue], row) for queue in queues.failure_queues([name])]
+            row.failed = sum_if_known([count(name) if count else None for count in failed])
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
     return found
+
+
+def sum_if_known(counts: Sequence[int | None]) -> int | None:
+    return None if not counts or None in counts else sum(filter(None, counts))
 
 
 def _answer(future: Future[T] | None, row: Stats) -> T | None:
@@ -59,7 +63,7 @@ def _answer(future: Future[T] | None, row: Stats) -> T | None:
 
 
 def _count_failures(queue: FailureQueue) -> Callable[[str], int | None]:
-    if not queue.shared and len(queue.sources) == 1:
+    if queue.has_one_source:
         total = queue.waiting()
         return lambda name: total
     if queue.transport.scans:  # only a scan could tell whose they are, and looking must not disturb the queue

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from ..admin import Queues
+from ..admin.stats import sum_if_known
 from ..application import build_channels
 from ..facade import Messenger
 from ..flow.features import build_store
@@ -102,7 +103,7 @@ class Board:
     ) -> dict[str, Any]:
         counts, error = self._counts[name].latest() if name in self._counts else (None, None)
         counts = counts or Counts()
-        failures = self.queues.failures_of(name)
+        failures = self.queues.failure_queues([name])
         own = [worker for worker in workers or () if name in worker.transports]
         rate = _rate(recent, name, own, now) if recent else None
         draining = rate if own and not paused else None
@@ -114,7 +115,7 @@ class Board:
                 c.failure_channel and c.failure_channel.name == name for c in self.queues.channels.values()
             ),
             "error": error,
-            "failed": next((c.failed_on(name) for c in self.censuses if c.queue is failures), None),
+            "failed": sum_if_known([c.failed_on(name) for c in self.censuses if c.queue in failures]),
             "paused": paused,
             "workers": None if workers is None else len(own),
             "per_minute": rate and rate * 60,

@@ -92,7 +92,7 @@ class Census:
 
     def failed_on(self, transport: str) -> int | None:
         size, error = self.size.latest()
-        if error or not size or (not self.queue.shared and len(self.queue.sources) == 1):
+        if error or not size or self.queue.has_one_source:
             return size
         with self._changed:
             return self._groups.by_transport[transport] if self._groups else None

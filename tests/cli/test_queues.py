@@ -1,10 +1,12 @@
 import json
+from contextlib import closing
 from math import inf
 
 import pytest
 from messenger.transports.sql.sqlite import SqliteTransport
 
-from messenger import GroupStamp, RedeliveryStamp
+from messenger import GroupStamp, Messenger, RedeliveryStamp
+from messenger.application import build_channels
 from messenger.transport import Outgoing
 from messenger.wire.failure import wrap_unreadable
 from tests.cli.conftest import error, parked, payload
@@ -21,6 +23,15 @@ def test_stats(cli):
     assert found["emails"] == {"ready": 2, "delayed": 1, "running": 1, "failed": 1}
     assert set(found["ram"].values()) == {None}
     assert cli("stats", "emails").stdout.splitlines()[1].split()[:5] == ["emails", "2", "1", "1", "1"]
+
+
+def test_stats_counts_the_failures_that_an_outbox_keeps(cli):
+    cli.configure(transports={"emails": {"dsn": "sqlite:///q.db", "outbox": "sqlite:///app.db"}})
+    cli.park("emails", parked("a"))
+    outbox = build_channels(Messenger.from_yaml().config)["emails"].outbox
+    with closing(outbox.open_failures()) as kept:
+        assert not any(kept.send([Outgoing(parked("b"))], 30))
+    assert cli.json("stats")["emails"]["failed"] == len(cli.failed_ids()) == 2
 
 
 def test_a_broker_that_is_down_does_not_hide_the_others(cli):
