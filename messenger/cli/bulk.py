@@ -58,7 +58,7 @@ def _send(drafter: Drafter, batch: list[Line]) -> tuple[str, list[str]]:
         at = 0
 
     try:
-        sent = drafter.bus.dispatch_many_sync(envelopes())
+        sent = drafter.send(envelopes())
     except KeyboardInterrupt:
         return "interrupted", [_IN_DOUBT] * len(batch)
     except Exception as error:

@@ -1,5 +1,6 @@
 """What the commands share."""
 
+import gc
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -58,6 +59,7 @@ def open_queues(carrying: bool = False) -> "Queues":
     config = messenger.config
     translates = carrying and any(section.format for section in config.settings.transports.values())
     channels = messenger.load().channels if translates else build_channels(config)
+    gc.freeze()  # or reading a long queue has the collector walk the imported modules again and again
     return context.with_resource(Queues(channels, build_store(config)))
 
 

@@ -2,10 +2,11 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..application import Application
+from ..bridge import drive
 from ..envelope import Envelope
 from ..errors import InvalidMessage, MessengerError, RoutingError, UnknownMessage, suggest
 from ..message_types import MessageType
@@ -23,7 +24,7 @@ class Drafter:
         catalog = app.catalog
         app.check_bus(bus)
         self.bus, self._name = app.bus.named(bus), name
-        self._route_key = None if name in catalog.types else name
+        route_key = None if name in catalog.types else name
         if name in catalog.types:
             self._readers = [catalog.types[name]]
         elif name in catalog.route_keys:
@@ -35,8 +36,8 @@ class Drafter:
         # A route key's handlers may each read other fields, and then only the JSON as typed serves them all.
         self._typed = len(self._readers) == 1 and self._readers[0].name is not None
         self._type = self._readers[0] if self._typed else MessageType(Any)
-        self._stamps = stamps_for({**options, "route_key": self._route_key})
-        self.route = app.router.route(Envelope(None, *self._stamps), self._type)
+        stamps = stamps_for({**options, "route_key": route_key})
+        self.route = app.router.route(Envelope(None, *stamps), self._type)
         for channel in self.route:
             if channel.transport.in_process and not channel.transport.immediate:
                 raise RoutingError(
@@ -47,12 +48,16 @@ class Drafter:
         if self.runs_here and options["delay"]:
             raise RoutingError(f"{name} is handled at once, so it cannot be delayed. Pass --transport")
         self._dispatcher = app.dispatcher
-        self._blank = app.dispatcher.wrap(None, self._stamps, bus)
+        self._blank = app.dispatcher.wrap(None, stamps, bus)
         self._shipments: dict[type, Shipment] = {}
 
     def draft(self, body: bytes) -> Envelope:
         """Of JSON that has passed `check`."""
-        return Envelope(self._type.codec.decode(body), *self._stamps)
+        return Envelope(self._type.codec.decode(body), *self._blank.stamps)
+
+    def send(self, drafts: Iterable[Envelope]) -> list[Envelope]:
+        """Not through the bus, which would wrap each again."""
+        return drive(self._dispatcher.dispatch_many(self.bus.name, drafts, after_current=False))
 
     def check(self, text: str) -> bytes:
         """Raises InvalidMessage for whatever a dispatch or a worker would refuse, or would silently drop."""
