@@ -3,7 +3,7 @@
 import threading
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from ..errors import TransportError
 from ..flow.shared import SharedState
@@ -18,6 +18,14 @@ if TYPE_CHECKING:
 
 _INTERVAL = 1
 _HISTORY_INTERVAL = 5
+
+
+@runtime_checkable
+class Prefetching(Protocol):
+    """A transport whose broker sends messages before `receive` asks for them."""
+
+    def stop_prefetching(self) -> None:
+        """Hand those back, and take no more until the next `receive`. It does not block."""
 
 
 class Presence:
@@ -65,13 +73,16 @@ class Presence:
             self._record()
 
     def _obey(self, orders: Orders) -> None:
-        for name, intake in zip(self._worker.names, self._worker.intakes, strict=True):
+        worker = self._worker
+        for name, intake, settler in zip(worker.names, worker.intakes, worker.settlers, strict=True):
             if intake.paused != (name in orders.paused):
                 intake.paused = not intake.paused
                 logger.info("%s is %s", name, "paused" if intake.paused else "resumed")
+            if intake.paused and isinstance(settler.transport, Prefetching):
+                settler.transport.stop_prefetching()  # each time, as a last fetch may have begun since
         if orders.stop not in (None, self._stop_order):  # None: the store has lost its data
             self._stop_order = orders.stop
-            self._worker.on_stop_order()
+            worker.on_stop_order()
 
     def _record(self) -> None:
         tallies, before = self._meter.tallies(), self._recorded

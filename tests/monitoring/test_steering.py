@@ -1,5 +1,7 @@
 import json
 
+import kombu
+
 from tests.servers.process import eventually
 
 
@@ -22,6 +24,21 @@ def test_a_pause_holds_one_transport_across_restarts_until_resumed(site):
     assert site.wait_for_records(2) == ["runs", "waits"]
     site.run("pause")
     command.expect("other is paused")
+
+
+def test_a_paused_worker_leaves_its_messages_on_rabbitmq(site, rabbitmq_server):
+    site.variables["DSN"] = rabbitmq_server.dsn
+    site.send("before")
+    site.start("consume", "work")
+    site.wait_for_records(1)
+    site.run("pause")
+    with kombu.Connection(rabbitmq_server.dsn) as connection:
+        channel = connection.channel()
+        eventually(lambda: not channel.queue_declare(site.queue, passive=True).consumer_count)
+        site.send("after")
+        eventually(lambda: channel.queue_declare(site.queue, passive=True).message_count == 1)
+    site.run("resume")
+    assert site.wait_for_records(2) == ["before", "after"]
 
 
 def test_stop_workers_lets_running_messages_finish_and_spares_later_workers(site):

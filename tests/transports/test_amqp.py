@@ -239,11 +239,18 @@ class TestConsuming:
         assert seen(take(connect(), 4)) == [(held.payload, 1)] + [(p, 0) for p in numbered(3, start=1)]
 
     def test_prefetched_messages_go_to_an_idle_worker(self, connect, raw, queue):
-        (paused, held), idle = hoard(connect, raw, queue), connect()
+        (busy, held), idle = hoard(connect, raw, queue), connect()
         assert seen(take(idle, 3)) == [(payload, 0) for payload in numbered(3, start=1)]
-        settle(paused, Settlement(held, Action.RETRY, Outgoing(b"{}")))
+        settle(busy, Settlement(held, Action.RETRY, Outgoing(b"{}")))
         idle.close()
-        assert seen(take(paused, 4)) == sorted([(b"{}", 0)] + [(p, 1) for p in numbered(3, start=1)])
+        assert seen(take(busy, 4)) == sorted([(b"{}", 0)] + [(p, 1) for p in numbered(3, start=1)])
+
+    def test_a_paused_worker_hands_back_what_it_prefetched(self, connect, raw, queue):
+        worker, held = hoard(connect, raw, queue)
+        worker.stop_prefetching()
+        eventually(lambda: raw.queue_declare(queue, passive=True).message_count == 3)
+        settle(worker, Settlement(held))
+        assert seen(take(worker, 3)) == [(payload, 0) for payload in numbered(3, start=1)]
 
     def test_count_never_misses_a_message_on_its_way(self, connect):
         worker = connect()

@@ -30,6 +30,8 @@ class Consumer:
         self.link = link
         self.unacked: dict[int, None] = {}
         """The delivery tags, in rising order."""
+        self.paused = False
+        """Until the next `receive`, it neither prefetches nor keeps what it has prefetched."""
         self._settings, self._republish, self._longest_wait = settings, republish, longest_wait
         self._buffer: deque[Incoming] = deque()
         self._putting_back = threading.Lock()
@@ -41,6 +43,7 @@ class Consumer:
 
     def receive(self, limit: int, wait: float, slots: int) -> list[Incoming]:
         deadline, link, buffer = monotonic() + wait, self.link, self._buffer
+        self.paused = False
         while True:
             if self._prefetch < slots and not buffer:
                 self._widen(limit, slots)
@@ -125,7 +128,8 @@ class Consumer:
                 with self.link.lock:
                     self.link.is_alive(staleness=_SHARE_AFTER / 2)
                     waited = monotonic() - self._buffer[0].arrived if self._buffer else 0
-                if waited > self._longest_wait or (waited > _SHARE_AFTER and self._others_are_idle()):
+                unwanted = self.paused or waited > self._longest_wait
+                if unwanted or (waited > _SHARE_AFTER and self._others_are_idle()):
                     self._empty_buffer()
 
     def _others_are_idle(self) -> bool:

@@ -81,6 +81,10 @@ class AmqpTransport(CopyingTransport):
         if consumer := self._consumer:
             consumer.interrupt()
 
+    def stop_prefetching(self) -> None:
+        if consumer := self._consumer:
+            consumer.paused = True
+
     def renew(self, deliveries: Sequence[Delivery]) -> Results:
         """Heartbeats do the renewing. This only reports what has been lost."""
         if not (consumer := self._consumer):
