@@ -3,7 +3,7 @@
 import dataclasses
 import marshal
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from enum import Enum
 from functools import cache
@@ -15,30 +15,54 @@ from pydantic import BaseModel
 Path: TypeAlias = tuple[object, ...]
 
 _ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
+_CONTAINERS = frozenset({list, tuple, dict})
 _SEQUENCES = (list, tuple, deque)
 _EXTRA = "__pydantic_extra__"
 _OTHER_KEYS = "would arrive with other keys, as JSON's are text"
 
 
-def find_change(sent: Any, arrived: Any) -> tuple[Path, str] | None:
-    """Where the two first differ, and how."""
+def find_change(sent: Any, arrived: Any, try_whole: bool = True) -> tuple[Path, str] | None:
+    """Where the two first differ, and how.
+
+    Only a body and a record's fields are first compared whole. At every level, that would cost depth x size.
+    """
     kind = type(arrived)
+    if try_whole and kind in _CONTAINERS and _alike(sent, arrived):
+        return None
     if type(sent) is not kind and not _may_become(sent, arrived):
         return (), f"was sent as {type(sent).__name__} and would arrive as {kind.__name__}"
     if record := _record_of(kind):  # type: ignore[arg-type]
+        names, values = record
         try:
-            sent, arrived = record.values(sent), record.values(arrived)
+            sent, arrived = values(sent), values(arrived)
         except AttributeError:
-            sent, arrived = _present(sent, record.names), _present(arrived, record.names)
-        return None if _alike(sent, arrived) else _first_change(record.names, sent, arrived)
+            sent, arrived = _present(sent, names), _present(arrived, names)
+        return _first_change(names, sent, arrived, try_whole=True)
+    if isinstance(arrived, _SEQUENCES) and len(sent) == len(arrived):
+        return _first_change(range(len(sent)), sent, arrived)
     if isinstance(arrived, (dict, Mapping)):  # dict first, as it is quicker to test
         plain_keys = kind is not dict or _ATOMS.issuperset(map(type, sent))
         if sent.keys() != arrived.keys() or (not plain_keys and find_change(set(sent), set(arrived))):
             return (), _OTHER_KEYS
-        return _first_change(arrived, [sent[key] for key in arrived], arrived.values())
-    if isinstance(arrived, _SEQUENCES) and len(sent) == len(arrived):
-        return _first_change(range(len(sent)), sent, arrived)
+        return _first_change(list(arrived), [sent[key] for key in arrived], list(arrived.values()))
     return None if _equal(sent, arrived) else ((), "would arrive with another value")
+
+
+def _first_change(
+    keys: Sequence[Any], sent: Iterable[Any], arrived: Iterable[Any], try_whole: bool = False
+) -> tuple[Path, str] | None:
+    index = -1
+    for before, after in zip(sent, arrived):  # noqa: B905 (the keyword costs as much as two fields)
+        index += 1
+        if before is after:
+            continue
+        kind = type(after)
+        same_kind = type(before) is kind or (kind is float and type(before) is int)
+        if same_kind and kind in _ATOMS and before == after:
+            continue
+        if change := find_change(before, after, try_whole):
+            return (change[0] if keys[index] == _EXTRA else (keys[index], *change[0])), change[1]
+    return None
 
 
 def _alike(sent: Any, arrived: Any) -> bool:
@@ -47,19 +71,6 @@ def _alike(sent: Any, arrived: Any) -> bool:
         return marshal.dumps(sent, 2) == marshal.dumps(arrived, 2)
     except ValueError:
         return False
-
-
-def _first_change(
-    keys: Iterable[Any], sent: Iterable[Any], arrived: Iterable[Any]
-) -> tuple[Path, str] | None:
-    for key, before, after in zip(keys, sent, arrived, strict=True):
-        kind = type(after)
-        same_kind = type(before) is kind or (kind is float and type(before) is int)
-        if same_kind and kind in _ATOMS and before == after:
-            continue
-        if change := find_change(before, after):
-            return (change[0] if key == _EXTRA else (key, *change[0])), change[1]
-    return None
 
 
 def parts(value: Any) -> Iterator[tuple[object, Any]]:

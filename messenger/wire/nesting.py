@@ -7,7 +7,7 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
 def nests_deeper(json: bytes, limit: int) -> bool:
-    if len(json) <= limit:
+    if len(json) <= 2 * limit:  # each level takes two brackets
         return False
     marks = json.translate(_SQUARE, _NOT_STRUCTURE)
     if marks.count(b"[") <= limit:
