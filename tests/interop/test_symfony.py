@@ -37,12 +37,12 @@ class TraceStamp(Stamp):
 
 
 class Site:
-    def __init__(self, broker, dsn, project, php):
+    def __init__(self, broker, dsn, project, php, new_bus):
         self.broker, self.dsn, self.project, self.php = broker, dsn, project, php
         self.php_dsn = f"{dsn}/{project.queue}?delete_after_ack=true"
         if broker == "rabbitmq":
             self.php_dsn = f"{dsn}/%2f/{project.queue}?confirm_timeout=10"
-        self.seen, self.times, self.failures, self.buses = [], [], 0, []
+        self.seen, self.times, self.failures, self.new_bus = [], [], 0, new_bus
 
     def bus(self, **keys):
         @handler
@@ -55,8 +55,7 @@ class Site:
         transport = {"dsn": self.dsn, "queue": self.project.queue, "format": "symfony", "types": TYPES}
         config = {"transports": {"php": transport | keys}}
         self.project.write("messenger.yaml", json.dumps(config))
-        self.buses.append(Messenger(config | {"imports": [send_email, TraceStamp], "routing": {"*": "php"}}))
-        return self.buses[-1]
+        return self.new_bus(config | {"imports": [send_email, TraceStamp], "routing": {"*": "php"}})
 
     def php_sends(self, *messages, delay=0, command="send", php_class="SendEmail"):
         items = [{"class": php_class, "fields": fields, "delay": delay} for fields in messages]
@@ -82,11 +81,8 @@ def handled_by(php_worker, count=0):
 
 
 @pytest.fixture(params=["redis", "rabbitmq"])
-def site(request, php, dsn_of, project):
-    site = Site(request.param, dsn_of(request.param), project, php)
-    yield site
-    for bus in site.buses:
-        bus.close_sync()
+def site(request, php, dsn_of, project, new_bus):
+    return Site(request.param, dsn_of(request.param), project, php, new_bus)
 
 
 def test_php_sends_and_python_handles(site):
@@ -263,6 +259,15 @@ def test_a_released_message_is_there_for_php_at_once(site):
     assert list(transport.settle([Settlement(delivery, Action.RELEASE)])) == [None]
     transport.close()
     assert handled_by(site.php_worker(), 1)[0]["tenant"] == "acme"
+
+
+@on_redis
+def test_releasing_what_php_cannot_read_does_not_park_it(site, redis_server):
+    redis_server.call("XADD", site.project.queue, "*", "message", "not from Symfony")
+    transport = site.bus().load().channels["php"].transport
+    (delivery,) = transport.receive(1, 0)
+    assert list(transport.settle([Settlement(delivery, Action.RELEASE)])) == [None]
+    assert [(again.payload, again.crashes) for again in transport.receive(1, 0)] == [(delivery.payload, 0)]
 
 
 @on_redis

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +71,9 @@ class SymfonyRedisTransport(Translating, RedisTransport):
         for settlement in settlements:
             # PHP would not look at a released entry for an hour. A copy cannot keep a count of crashes.
             if settlement.action is Action.RELEASE and not settlement.delivery.crashes:
-                settlement.action, settlement.copy = Action.RETRY, Outgoing(settlement.delivery.payload)
+                with suppress(InvalidMessage):  # then it is of no use to PHP, and is released as it is
+                    settlement.copy = self._outgoing(Outgoing(settlement.delivery.payload))
+                    settlement.action = Action.RETRY
         return super().settle(settlements)
 
 
