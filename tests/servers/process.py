@@ -41,6 +41,15 @@ def eventually(probe, timeout=30, what=None):
     return value
 
 
+def self_signed(folder):
+    """A certificate for 127.0.0.1, and its key."""
+    certificate, key = folder / "certificate.pem", folder / "key.pem"
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=test"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
+    subprocess.run([require("openssl"), *request.split(), *names], check=True, capture_output=True)
+    return certificate, key
+
+
 class Server:
     """A server in its own process group, with its data in `folder`. It keeps its port across restarts."""
 

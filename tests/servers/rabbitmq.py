@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from .process import Server, free_port, missing, require
+from .process import Server, free_port, missing, require, self_signed
 
 PASSWORD = "s3cret-carrot"
 # The programs on Debian's PATH are wrappers that switch to the system's account and folders.
@@ -39,9 +39,8 @@ class RabbitServer(Server):
         self.program = require("rabbitmq-server", f"{prefix}/bin" if prefix else SEARCH_PATH)
         self.epmd = Epmd(folder, self.path)
         self.tls_port, self.dist_port = free_port(), free_port()
-        self.certificate = folder / "certificate.pem"
+        self.certificate, self.key = self_signed(folder)
         self.dsn = f"amqp://admin:{PASSWORD}@127.0.0.1:{self.port}"
-        self._write_certificate()
         self._write_accounts()
         self._write_configuration()
 
@@ -92,12 +91,6 @@ class RabbitServer(Server):
         command = [require("rabbitmqctl", self.path), "--quiet", *words]
         return subprocess.check_output(command, text=True, timeout=60, **self.popen_options())
 
-    def _write_certificate(self):
-        request = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=test -keyout key.pem"
-        names = ["-addext", "subjectAltName=IP:127.0.0.1"]
-        command = [require("openssl"), *request.split(), *names, "-out", self.certificate]
-        subprocess.run(command, cwd=self.folder, check=True, capture_output=True)
-
     def _write_accounts(self):
         salt = os.urandom(4)
         digest = base64.b64encode(salt + hashlib.sha256(salt + PASSWORD.encode()).digest()).decode()
@@ -119,7 +112,7 @@ class RabbitServer(Server):
             "listeners.tcp.1": f"127.0.0.1:{self.port}",
             "listeners.ssl.1": f"127.0.0.1:{self.tls_port}",
             "ssl_options.certfile": self.certificate,
-            "ssl_options.keyfile": self.folder / "key.pem",
+            "ssl_options.keyfile": self.key,
             "ssl_options.verify": "verify_none",
             "load_definitions": self.folder / "definitions.json",
         }

@@ -1,4 +1,3 @@
-import subprocess
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 from urllib.parse import quote
@@ -6,7 +5,7 @@ from urllib.parse import quote
 import pytest
 import redis
 
-from .process import Server, eventually, free_port, require
+from .process import Server, eventually, free_port, require, self_signed
 
 
 class RedisServer(Server):
@@ -131,14 +130,6 @@ def cluster(folder, node_timeout=30, replica=False):
             await_replica(nodes[0])
             eventually(lambda: all(len(min(node.call("CLUSTER", "SLOTS"))) == 4 for node in nodes))
         yield SimpleNamespace(dsn=f"redis+cluster://127.0.0.1:{nodes[0].port}", nodes=nodes)
-
-
-def self_signed(folder):
-    certificate, key = folder / "certificate.pem", folder / "key.pem"
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=test"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
-    subprocess.run([require("openssl"), *request.split(), *names], check=True, capture_output=True)
-    return certificate, key
 
 
 @pytest.fixture(scope="session")

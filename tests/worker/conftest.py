@@ -4,8 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from messenger import Messenger
-
 from .support import Queue
 
 
@@ -15,25 +13,20 @@ def dsn(request, dsn_of):
 
 
 @pytest.fixture
-def make_bus():
+def make_bus(new_bus):
     """A bus in this process. Each transport gets a queue of its own, and `options`."""
-    buses = []
 
     def make_bus(*imports, dsn="memory://", names=("jobs",), config=None, **options):
         dsns = names if isinstance(names, dict) else dict.fromkeys(names, dsn)
         transports = {name: {"dsn": dsn, "queue": uuid.uuid4().hex, **options} for name, dsn in dsns.items()}
-        buses.append(Messenger({"imports": list(imports), "transports": transports, **(config or {})}))
-        return buses[-1]
+        return new_bus({"imports": list(imports), "transports": transports, **(config or {})})
 
-    yield make_bus
-    for bus in buses:
-        bus.close_sync()
+    return make_bus
 
 
 @pytest.fixture
-def deploy(project, dsn_of):
+def deploy(project, new_bus, dsn_of):
     """Puts `sample_app.py` in the project, and returns its queue, `jobs`."""
-    buses = []
 
     def deploy(dsn=None, *, config=None, worker_dsn=None, **options):
         jobs = {"dsn": dsn or dsn_of("sqlite"), "queue": project.queue, **options}
@@ -42,9 +35,6 @@ def deploy(project, dsn_of):
         project.write(
             "messenger.yaml", json.dumps({"imports": ["app"], "transports": transports, **(config or {})})
         )
-        buses.append(Messenger({"transports": {"jobs": jobs}}))
-        return Queue(buses[-1])
+        return Queue(new_bus({"transports": {"jobs": jobs}}))
 
-    yield deploy
-    for bus in buses:
-        bus.close_sync()
+    return deploy
