@@ -36,12 +36,12 @@ def send(transport: Transport, payloads: Sequence[bytes], delay: float = 0) -> N
     assert list(results) == [None] * len(payloads)
 
 
-def take(transport: Transport, count: int) -> list[Delivery]:
+def take(transport: Transport, count: int, wait: float = 0.2) -> list[Delivery]:
     taken: list[Delivery] = []
     deadline = time.monotonic() + PATIENCE
     while len(taken) < count:
         assert time.monotonic() < deadline, f"only {len(taken)} of {count} messages arrived"
-        taken += transport.receive(count - len(taken), 0.2)
+        taken += transport.receive(count - len(taken), wait)
     assert len(taken) == count, "receive returned more than its limit"
     return taken
 
@@ -119,9 +119,11 @@ class TransportConformance:
     def test_a_waiting_receive_sees_a_new_message(self, open_queue: Open) -> None:
         receiver = open_queue()
         with ThreadPoolExecutor() as pool:
-            waiting = pool.submit(take, receiver, 1)
+            waiting = pool.submit(take, receiver, 1, wait=2 * PATIENCE)
+            with pytest.raises(TimeoutError):
+                waiting.result(0.2)
             send(receiver, numbered(1))
-            assert waiting.result()[0].payload == numbered(1)[0]
+            assert waiting.result(PATIENCE)[0].payload == numbered(1)[0]
 
     def test_an_acked_message_never_returns(self, open_queue: Open) -> None:
         first = open_queue()
@@ -278,10 +280,7 @@ class TransportConformance:
             pytest.skip("this broker cannot list delayed messages")
         send(transport, numbered(1), delay=600)
         with closing(transport.browse()) as pages:
-            for page in pages:
-                assert [570 < stored.message.delay <= 601 for stored in page] == [True]
-                transport.remove(page)
-                break
-            else:
-                pytest.fail("the delayed message was not listed")
+            page = next(pages, ())
+            assert [570 < stored.message.delay <= 601 for stored in page] == [True]
+            transport.remove(page)
         assert browsed(transport) == []

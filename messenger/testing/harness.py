@@ -89,8 +89,9 @@ class MessengerTest:
         """Handle all that is due, and all that this sends in turn. By default, on every transport."""
         __tracebackhide__ = True
         known = [name for app in self._apps for name in app.channels]
-        for name in set(transports).difference(known) if self._apps else ():
-            raise RoutingError(f"unknown transport {name!r}.{suggest(name, known)}")
+        for name in transports:
+            if self._apps and name not in known:
+                raise RoutingError(f"unknown transport {name!r}.{suggest(name, known)}")
         for _ in range(_MOST_ROUNDS):
             if not any([await self._handle_due(app, transports) for app in self._apps]):
                 return

@@ -6,13 +6,13 @@ import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from importlib.metadata import entry_points
 from math import inf
 from typing import ClassVar, TypeAlias
 
 import pytest
 
 from ..dsn import Dsn
+from ..plugins import find_store
 from ..store import Change, Store
 from ..transport import TransportSettings
 
@@ -39,7 +39,7 @@ class StoreConformance:
     @pytest.fixture
     def store(self, dsn: str) -> Iterator[Store]:
         url = Dsn(dsn)
-        kind = self.store_class or entry_points(group="messenger.stores")[url.scheme.partition("+")[0]].load()
+        kind = self.store_class or find_store(url.scheme)
         with closing(kind(TransportSettings(url, "store", io_timeout=PATIENCE))) as store:
             yield store
 
