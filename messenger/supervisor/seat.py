@@ -1,5 +1,6 @@
 """A place for one worker process, and the history of those that have filled it."""
 
+import signal
 import time
 from collections.abc import Mapping
 from math import inf
@@ -44,6 +45,21 @@ class Seat:
                 self.failed = report
             elif isinstance(report, Side):
                 self.needs.append(report)
+
+    def vacate(self, pid: int) -> bool:
+        """If `pid` was its process, which has exited, hear its last reports and clean up after it."""
+        if not (self.process and self.process.pid == pid):
+            return False
+        self.listen()
+        self.process.clean_up()
+        self.process = None
+        return True
+
+    def replace(self) -> None:
+        """Ask its process to end, in order to start another."""
+        assert self.process
+        self.replacing = True
+        self.process.signal(signal.SIGTERM)
 
     def refill(self, crashed: bool = False, back_off: bool = False) -> float:
         """Schedule the next worker, and return how long until it starts."""

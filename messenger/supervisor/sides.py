@@ -37,8 +37,7 @@ class Sides:
         if seat.process is None:
             seat.start_at = 0
         elif changed:
-            seat.replacing = True
-            seat.process.signal(signal.SIGTERM)
+            seat.replace()
 
     def tend(self, inherited: Callable[[], Iterable[int]]) -> None:
         for name, seat in self._seats.items():
@@ -49,10 +48,7 @@ class Sides:
     def vacate(self, pid: int, exit_status: int) -> Failed | None:
         """If `pid` was a side process, replace it, or say why that is of no use."""
         for name, seat in self._seats.items():
-            if seat.process and seat.process.pid == pid:
-                seat.listen()
-                seat.process.clean_up()
-                seat.process = None
+            if seat.vacate(pid):
                 if seat.replacing or self._kill_at < inf:
                     seat.refill()
                 elif seat.failed:

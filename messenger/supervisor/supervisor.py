@@ -146,14 +146,12 @@ class Supervisor:
         """Any child at all: as PID 1, the supervisor inherits every orphan."""
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if failed := self._sides.vacate(ended[0], os.waitstatus_to_exitcode(ended[1])):
+                pid, exit_status = ended[0], os.waitstatus_to_exitcode(ended[1])
+                if failed := self._sides.vacate(pid, exit_status):
                     self._stop(failed)
-                for seat in self._busy:
-                    if seat.process and seat.process.pid == ended[0]:
-                        seat.listen()
-                        seat.process.clean_up()
-                        seat.process = None
-                        self._vacated(seat, f"Worker {ended[0]}", os.waitstatus_to_exitcode(ended[1]))
+                for seat in self._seats:
+                    if seat.vacate(pid):
+                        self._vacated(seat, f"Worker {pid}", exit_status)
 
     def _vacated(self, seat: Seat, name: str, exit_status: int) -> None:
         ended = seat.status.ended if seat.status else None
@@ -166,7 +164,7 @@ class Supervisor:
             self._could_not_start(seat, seat.failed)
         elif ended in (None, Stop.FAULT, Stop.OVERRUN):
             if self._recycle or seat.carry_limits_over():
-                self._replace(seat, f"{name} {describe_exit(exit_status)}" if ended is None else None)
+                self._recover(seat, f"{name} {describe_exit(exit_status)}" if ended is None else None)
         elif ended is Stop.ORDERED:
             self._stop()
         elif ended is Stop.REQUESTED or (self._recycle and ended is not Stop.EMPTY):
@@ -175,7 +173,7 @@ class Supervisor:
         elif ended in (Stop.FAILURE_LIMIT, Stop.MEMORY_LIMIT):
             self._stop()  # rather than carry on with fewer processes than were asked for
 
-    def _replace(self, seat: Seat, crash: str | None) -> None:
+    def _recover(self, seat: Seat, crash: str | None) -> None:
         pause = seat.refill(crashed=seat.status is None or seat.status.ended is not Stop.OVERRUN)
         if seat.crashes >= CRASH_LIMIT:
             self._stop(Failed(f"a worker of {seat.group!r} crashed {seat.crashes} times in a row", 1))
@@ -210,8 +208,7 @@ class Supervisor:
         self._reported = None
         for seat in self._seats:
             if seat.process:
-                seat.replacing = True
-                seat.process.signal(signal.SIGTERM)
+                seat.replace()
             else:
                 seat.refill()
 
