@@ -16,11 +16,10 @@ from ..forks import reset_after_fork
 from ..text import printable
 from ..threads import BackgroundLoop
 from . import frames
-from .connection import Connection
+from .connection import MAX_UNSENT, Connection
 from .endpoint import Endpoint
 from .frames import Error, Event, Reply, Request, pack, unpack
 from .names import AUTH, PING, check_event
-from .topics import MAX_UNSENT
 
 T = TypeVar("T")
 

@@ -7,6 +7,8 @@ from math import inf
 
 from .frames import Splitter
 
+MAX_UNSENT = 16 << 20
+"""Bytes that may wait for the other end to read them."""
 _READ_SIZE = 1 << 16
 
 

@@ -11,12 +11,12 @@ import msgspec
 from msgspec import Raw
 
 from . import frames
-from .connection import Connection
+from .connection import MAX_UNSENT, Connection
 from .endpoint import Endpoint
 from .frames import CorrelationId, Error, Event, Job, Reply, Request, Subscribe, pack, unpack
 from .lanes import Attached, Lanes, Ticket
 from .names import ATTACH, AUTH, PING, check_event, check_pattern
-from .topics import MAX_UNSENT, Topics
+from .topics import Topics
 from .work import VERSION, Done, Offers, unpack_work
 
 _AUTH_SECONDS = 5

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 
-from .connection import Connection
+from .connection import MAX_UNSENT, Connection
 from .frames import EVENT, Event, frame
 from .lanes import Lanes, Ticket
 from .names import patterns_matching
@@ -11,8 +11,6 @@ from .work import Done
 
 logger = logging.getLogger("messenger.rpc")
 
-MAX_UNSENT = 16 << 20
-"""Bytes that may wait for a client to read them."""
 _MAX_PATTERNS = 1000
 
 

@@ -9,7 +9,7 @@ from math import inf
 from messenger.transport import Action, Delivery, Outgoing, Settlement, TransportSettings
 
 from .database import Deadline, Prepare, to_json
-from .postgres_database import PostgresDatabase
+from .postgres_database import USE_INDEXES, PostgresDatabase
 from .schema import Schema
 from .table import SqlTransport, pack, within_batch_size
 
@@ -20,8 +20,7 @@ _QUICKEST_POLL_SECONDS = 0.01
 _SLOWEST_POLL_SECONDS = 0.25
 _CHANNEL = "messenger"
 
-# A queue's statistics are always out of date, and a plan that suits an empty table reads the whole backlog.
-_USE_INDEXES = {"enable_seqscan": "off", "enable_bitmapscan": "off", "enable_sort": "off", "jit": "off"}
+_IN_INDEX_ORDER = USE_INDEXES | {"enable_sort": "off"}
 _NOW = PostgresDatabase.now
 
 # Messenger writes `bytes`. Other producers write `payload`, which is text because PostgreSQL would read the
@@ -107,7 +106,7 @@ class PostgresTransport(SqlTransport):
 
     def __init__(self, settings: TransportSettings) -> None:
         super().__init__(settings)
-        planner = _USE_INDEXES | {"enable_nestloop": "off"}
+        planner = _IN_INDEX_ORDER | {"enable_nestloop": "off"}
         self._claims = PostgresDatabase(settings.dsn, self._check_schema, size=1, settings=planner)
         self._leases = PostgresDatabase(settings.dsn, self._check_schema, size=1, settings=planner)
         self._notify_at = 0.0
@@ -118,7 +117,7 @@ class PostgresTransport(SqlTransport):
         self._alarm_lock = threading.Lock()
 
     def _open(self, prepare: Prepare) -> PostgresDatabase:
-        return PostgresDatabase(self.settings.dsn, prepare, size=4, settings=_USE_INDEXES)
+        return PostgresDatabase(self.settings.dsn, prepare, size=4, settings=_IN_INDEX_ORDER)
 
     def _insert(self, messages: Sequence[Outgoing], timeout: float) -> None:
         payloads, spans = pack(messages)

@@ -19,6 +19,9 @@ from .postgres_session import PostgresSession, Rejected
 TRUSTED_IDLE_SECONDS = 5.0
 """A connection that has been quiet for longer is tested before use: a firewall may have forgotten it."""
 
+USE_INDEXES = {"enable_seqscan": "off", "enable_bitmapscan": "off", "jit": "off"}
+"""These tables' statistics are always out of date, and a plan that suits an empty one reads every row."""
+
 _DEFAULTS = {"fallback_application_name": "messenger", "connect_timeout": 5, "keepalives_idle": 60}
 
 

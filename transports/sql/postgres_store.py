@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from messenger.store import Applied, Change
 
 from .database import Prepare, to_json
-from .postgres_database import PostgresDatabase
+from .postgres_database import USE_INDEXES, PostgresDatabase
 from .schema import Schema
 from .store import SqlStore, lifetime
 
-_USE_INDEXES = {"enable_seqscan": "off", "enable_bitmapscan": "off", "jit": "off"}
 _NOW = PostgresDatabase.now
 _LOCK_CLASS = int.from_bytes(b"Msgr")
 
@@ -81,7 +80,7 @@ class PostgresStore(SqlStore):
     schema = Schema("messenger_store", [_VERSION_1])
 
     def _open(self, prepare: Prepare) -> PostgresDatabase:
-        return PostgresDatabase(self.settings.dsn, prepare, size=2, settings=_USE_INDEXES)
+        return PostgresDatabase(self.settings.dsn, prepare, size=2, settings=USE_INDEXES)
 
     def _read(self, keys: Sequence[bytes], timeout: float) -> Applied:
         with self._readers.session(timeout) as session:

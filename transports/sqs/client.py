@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache
@@ -61,10 +61,6 @@ def entry_size(entry: Json) -> int:
     return sum(len(part.encode() if isinstance(part, str) else part) for part in parts)
 
 
-def _batches(entries: Sequence[Json]) -> Iterator[range]:
-    return (range(part.start, part.stop) for part in in_batches(map(entry_size, entries), BATCH, MAX_BYTES))
-
-
 @cache
 def _session(pid: int) -> tuple[Any, threading.Lock]:
     """One a process: a session is slow to make, and not thread-safe."""
@@ -107,7 +103,7 @@ class Client:
         ordered = sending and self._address.fifo
         unsent = Refused(f"not sent to SQS queue {self._address.name}: an earlier batch failed or was slow")
         results: list[TransportError | None] = [unsent] * len(entries)
-        waiting, lock = deque(_batches(entries)), threading.Lock()
+        waiting, lock = deque(in_batches(map(entry_size, entries), BATCH, MAX_BYTES)), threading.Lock()
 
         def work() -> None:
             while True:
@@ -115,10 +111,10 @@ class Client:
                     if not waiting or time.monotonic() >= deadline:
                         return
                     batch = waiting.popleft()
-                    results[batch.start : batch.stop] = [self._silent(timeout)] * len(batch)
-                outcome = self._call_batch(operation, url, [entries[i] for i in batch], sending)
+                    results[batch] = [self._silent(timeout)] * len(entries[batch])
+                outcome = self._call_batch(operation, url, entries[batch], sending)
                 with lock:
-                    results[batch.start : batch.stop] = outcome
+                    results[batch] = outcome
                     if ordered and any(outcome):
                         return
 
