@@ -43,6 +43,14 @@ def test_a_worker_relays_and_tracks_what_was_committed(shop):
     assert (seen, bus.result_sync(tracked)) == ([1, 2, 3], 3)
 
 
+def test_a_tracked_message_that_was_rolled_back_waits_until_it_is_cancelled(shop):
+    bus, connection, _ = shop
+    tracked = bus.dispatch_sync(Ping(), outbox=connection, track=60).message_id
+    connection.rollback()
+    assert bus.status_sync(tracked).state == "waiting"
+    assert (bus.cancel_sync(tracked), bus.status_sync(tracked).state) == (True, "cancelled")
+
+
 def test_what_cannot_follow_a_transaction_is_refused(shop):
     bus, connection, _ = shop
     with pytest.raises(RoutingError, match="unique=None"):
