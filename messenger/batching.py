@@ -4,6 +4,9 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
+BATCH_MESSAGES = 1000
+BATCH_BYTES = 4 << 20
+
 
 def in_batches(sizes: Iterable[int], most_items: int, most_bytes: int) -> Iterator[slice]:
     """Consecutive runs within both limits. An item that is too large by itself goes alone."""

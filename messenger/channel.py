@@ -1,21 +1,20 @@
 """A transport under its configured name: its settings, and the way that messages are sent to it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .batching import in_batches
+from .batching import BATCH_BYTES, BATCH_MESSAGES, in_batches
 from .bridge import is_driven
 from .config.settings import TransportSection
 from .dsn import Dsn, explain
 from .errors import InvalidMessage, Refused, TransportError
 from .forks import reset_after_fork
 from .plugins import find_transport
-from .sender import BATCH_BYTES, BATCH_MESSAGES, Sender
+from .sender import Sender
 from .stamps import BaseStamp, ReceivedStamp, SentStamp
-from .text import describe
-from .transport import Outgoing, Results, Transport, TransportSettings
+from .transport import InFlight, Outgoing, Results, Transport, TransportSettings, all_failed
 from .wire.failure import ROOM
 
 if TYPE_CHECKING:
@@ -53,7 +52,9 @@ class Channel:
 
     def reset(self) -> None:
         self.transport = find_transport(self.settings.dsn.scheme, self.section.format)(self.settings)
-        self._sender: Sender[Outgoing, None] = Sender(self.write, self.section.send_timeout, self.name)
+        self._sender: Sender[Outgoing, None] = Sender(
+            self.write, self._start_send, self.section.send_timeout, self.name
+        )
 
     def __repr__(self) -> str:
         return f"<Channel {self.name} {self.settings.dsn}>"
@@ -91,12 +92,15 @@ class Channel:
                 f"transport {self.name!r} is {int(limit):,} ({why})"
             )
 
-    async def send(self, messages: Sequence[Outgoing]) -> Results:
+    def send(self, messages: Sequence[Outgoing]) -> Awaitable[Results]:
         """Never raises. After a batch that fails, the rest are not tried."""
+        if len(messages) == 1 and not is_driven():
+            return self._sender.send(messages, len(messages[0].payload))
+        return self._send_in_batches(messages)
+
+    async def _send_in_batches(self, messages: Sequence[Outgoing]) -> Results:
         if len(messages) == 1:
-            if is_driven():
-                return self.write(messages, self.section.send_timeout)
-            return await self._sender.send(messages, len(messages[0].payload))
+            return self.write(messages, self.section.send_timeout)
         results: list[TransportError | None] = []
         sizes = [len(message.payload) for message in messages]
         for part in in_batches(sizes, BATCH_MESSAGES, BATCH_BYTES):
@@ -112,10 +116,11 @@ class Channel:
     def write(self, messages: Sequence[Outgoing], timeout: float) -> Results:
         try:
             return self.transport.send(messages, timeout)
-        except TransportError as error:
-            return [error] * len(messages)
-        except Exception as error:  # a transport's own bug must not leave callers waiting
-            return [TransportError(describe(error))] * len(messages)
+        except Exception as error:
+            return all_failed(error, len(messages))
+
+    def _start_send(self, messages: Sequence[Outgoing]) -> InFlight[Results] | None:
+        return self.transport.start_send(messages)
 
     def close(self) -> None:
         """The next send connects again."""

@@ -51,6 +51,7 @@ class Dispatcher:
     def __init__(self, app: "Application") -> None:
         self._app = app
         self._unstamped: dict[type, Shipment] = {}
+        self._bus_names = {bus: BusNameStamp(bus) for bus in app.buses}
         self._bare = {
             bus for bus, stack in app.middleware.items() if all(m.phase == "consume" for m in stack)
         }
@@ -67,7 +68,7 @@ class Dispatcher:
             given = {type(stamp) for stamp in envelope.stamps}
             if inherited := [s for s in outer.envelope.stamps if s.propagates and type(s) not in given]:
                 envelope = envelope.with_stamps(*inherited)
-        return envelope if bus == DEFAULT_BUS else envelope.with_stamps(BusNameStamp(bus))
+        return envelope if bus == DEFAULT_BUS else envelope.with_stamps(self._bus_names[bus])
 
     def route(self, envelope: Envelope) -> list[Channel]:
         """Empty if the message is to be handled in the caller."""

@@ -33,11 +33,13 @@ class Parcel(Struct):
 async def deliver(scope: "Scope", copies: Sequence[Parcel]) -> Envelope:
     """Send one message now, unless it is a duplicate."""
     first = copies[0]
-    if first.lock or first.track:
+    if first.lock or first.track or len(copies) > 1:
         await admit(scope, copies)
         if first.duplicate:
             return as_duplicate(first.envelope)
-    await post(scope, copies)
+        await post(scope, copies)
+    elif (results := await first.channel.send([first.message]))[0] or MessageSent in scope.app.listeners:
+        await _conclude(scope, copies, results)
     return first.envelope
 
 
@@ -67,24 +69,24 @@ async def post(scope: "Scope", parcels: Sequence[Parcel]) -> None:
     """Send them, a batch for each transport. Returns only if every one was confirmed."""
     app = scope.app
     try:
-        if len(parcels) == 1:
-            results = await parcels[0].channel.send([parcels[0].message])
-        else:
-            parcels, results = await _send_by_channel(parcels)
+        parcels, results = await _send_by_channel(parcels)
     except BaseException:
         if app.flow.store:
             admission.withdraw(app.flow.store, parcels)
         raise
-    failed = any(results)
-    if not (failed or app.flow.store or MessageSent in app.listeners):
-        return
+    if any(results) or app.flow.store or MessageSent in app.listeners:
+        await _conclude(scope, parcels, results)
+
+
+async def _conclude(scope: "Scope", parcels: Sequence[Parcel], results: Results) -> None:
+    """Tell the store, the listeners and the caller how a send went."""
     outcomes = list(zip(parcels, results, strict=True))
     await _account(scope, outcomes)
-    if MessageSent in app.listeners:
+    if MessageSent in scope.app.listeners:
         for parcel, error in outcomes:
             if error is None:
                 await scope.emit(MessageSent(parcel.envelope, parcel.channel.name))
-    if failed:
+    if any(results):
         raise _report(outcomes)
 
 

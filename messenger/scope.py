@@ -16,7 +16,7 @@ from .errors import BatchFailed, ConfigError
 from .events import Event
 from .handlers import Handler
 from .plugins import missing_library
-from .references import resolve
+from .references import failed, resolve
 from .services.injection import Injection
 from .services.parameters import Parameter
 from .stack import Middleware, Stack
@@ -80,13 +80,18 @@ class Scope:
     async def open(self) -> None:
         """Build everything that a worker will use, so that a mistake shows at start-up."""
         adopt_loop()
-        injections = self.check()
-        if self._container:
-            await self._container.open()
-        for injection in injections:
-            await injection.open()
-        for bus in self.app.middleware:
-            await self.stack(bus, "consume")
+        try:
+            injections = self.check()
+            if self._container:
+                await self._container.open()
+            for injection in injections:
+                await injection.open()
+            for bus in self.app.middleware:
+                await self.stack(bus, "consume")
+        except ConfigError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise failed("starting the services", error) from error
 
     async def close(self) -> None:
         closer, self._closer = self._closer, None

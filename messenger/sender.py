@@ -1,112 +1,143 @@
-"""The thread that writes for async callers: whatever queues up during one write goes out as the next."""
+"""Writing for async callers, in order and in batches, without blocking their loop.
+
+A small batch goes straight onto an idle connection, if the broker's client can do that. All else, from
+connecting to trying again, is left to a thread.
+"""
 
 import asyncio
 import threading
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
-from queue import SimpleQueue
+from math import inf
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from .errors import Refused, TransportError
-from .threads import Mailbox, mailbox_of
+from .batching import BATCH_BYTES, BATCH_MESSAGES
+from .bursts import Burst, answer
+from .errors import TransportError
+from .sender_thread import SenderThread
+from .threads import mailbox_of
+from .transport import InFlight, all_failed
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Call: TypeAlias = tuple[Sequence[Any], asyncio.Future[Any]]
+Start: TypeAlias = Callable[[Sequence[Any]], InFlight[Sequence[Any]] | None]
 
-BATCH_MESSAGES = 1000
-BATCH_BYTES = 4 << 20
-
-
-class _Burst:
-    """The calls that one loop made in one turn. They cross to the thread, and back, together."""
-
-    __slots__ = ("calls", "count", "deadline", "mailbox", "size")
-
-    def __init__(self, mailbox: Mailbox, deadline: float) -> None:
-        self.mailbox, self.deadline = mailbox, deadline
-        self.calls: list[Call] = []
-        self.count = self.size = 0
-
-    def wake(self, results: Sequence[Any]) -> None:
-        start = 0
-        for items, future in self.calls:
-            end = start + len(items)
-            if not future.done():
-                future.set_result(results[start:end])
-            start = end
+_SMALL = 48 << 10
+"""Bytes that a socket's buffer takes at once."""
+_NEAR = 0.001
+_HEAD_START = 32
+"""A broker that answers within `_NEAR` seconds stores this many while the loop prepares the next ones."""
 
 
 class Sender(Generic[Item, Result]):
-    """It holds only items whose callers are waiting, and none for longer than `timeout`."""
+    """Every caller is answered within `timeout`, with a result or a TransportError for each item."""
 
     def __init__(
         self,
         write: Callable[[Sequence[Item], float], Sequence[Result | TransportError]],
+        start: Start,
         timeout: float,
         name: str,
     ) -> None:
-        self._write = write
+        self._start = start
         self._timeout = timeout
-        self._name = name
-        self._gathering: dict[asyncio.AbstractEventLoop, _Burst] = {}
-        self._lock = threading.Lock()
-        self._running: tuple[threading.Thread, SimpleQueue[_Burst | None]] | None = None
+        self._thread = SenderThread(write, name)
+        self._local = threading.local()
 
     def send(self, items: Sequence[Item], size: int) -> asyncio.Future[Sequence[Result | TransportError]]:
         loop = asyncio.get_running_loop()
-        burst = self._gathering.get(loop)
-        if burst is None or burst.count + len(items) > BATCH_MESSAGES or burst.size >= BATCH_BYTES:
-            burst = self._gathering[loop] = _Burst(mailbox_of(loop), time.monotonic() + self._timeout)
-            loop.call_soon(self._submit, burst)
-        future = loop.create_future()
+        lane: _Lane | None = getattr(self._local, "lane", None)
+        if lane is None or lane.loop is not loop:
+            lane = self._local.lane = _Lane(loop, self._thread, self._start, self._timeout)
+        return lane.add(items, size)
+
+    def close(self) -> None:
+        self._thread.close()
+
+
+class _Lane:
+    """One loop's calls. To keep their order, it has either one batch in flight, or bursts at the thread."""
+
+    def __init__(
+        self, loop: asyncio.AbstractEventLoop, thread: SenderThread, start: Start, timeout: float
+    ) -> None:
+        self.loop = loop
+        self._mailbox = mailbox_of(loop)
+        self._thread, self._start, self._timeout = thread, start, timeout
+        self._gathering: Burst | None = None
+        self._waiting: list[Burst] = []
+        self._at_thread = 0
+        self._in_flight: asyncio.TimerHandle | None = None
+        """The timeout of the batch that is in flight."""
+        self._is_near = False
+        self._leave_at = inf
+        """How many items take off without waiting for the end of the loop's turn."""
+
+    def add(self, items: Sequence[Any], size: int) -> asyncio.Future[Any]:
+        burst = self._gathering
+        if burst and (burst.count + len(items) > BATCH_MESSAGES or burst.size >= BATCH_BYTES):
+            self._seal()
+        burst = self._gathering = self._gathering or Burst(self._mailbox, self._timeout)
+        future = self.loop.create_future()
         burst.calls.append((items, future))
         burst.count += len(items)
         burst.size += size
+        if burst.count >= self._leave_at and not (self._in_flight or self._at_thread):
+            self._seal()
+        elif len(burst.calls) == 1:
+            self.loop.call_soon(self._seal)
         return future
 
-    def close(self) -> None:
-        """Finishes what is queued first. The next `send` starts a new thread."""
-        with self._lock:
-            running, self._running = self._running, None
-        if running:
-            running[1].put(None)
-            running[0].join()
+    def _seal(self) -> None:
+        if self._gathering:
+            self._waiting.append(self._gathering)
+            self._gathering = None
+        if self._waiting and not self._in_flight:
+            bursts, self._waiting = self._waiting, []
+            if self._at_thread or not self._take_off(bursts):
+                self._hand_to_thread(bursts)
 
-    def _submit(self, burst: _Burst) -> None:
-        if self._gathering.get(burst.mailbox.loop) is burst:
-            del self._gathering[burst.mailbox.loop]
-        with self._lock:
-            if self._running is None:
-                bursts: SimpleQueue[_Burst | None] = SimpleQueue()
-                name = f"messenger-send-{self._name}"
-                self._running = threading.Thread(None, self._run, name, [bursts], daemon=True), bursts
-                self._running[0].start()
-            self._running[1].put(burst)
+    def _take_off(self, bursts: list[Burst]) -> bool:
+        now, size, items = time.monotonic(), 0, []
+        for burst in bursts:
+            size += burst.size
+            if size > _SMALL or burst.deadline <= now:
+                return False
+            items += burst.wanted_items()
+        if not (items and (flight := self._start(items))):
+            return False
+        landing = (flight, bursts, len(items), now)
+        self.loop.add_reader(flight.socket, self._land, *landing)
+        self._in_flight = self.loop.call_later(bursts[0].deadline - now, self._land, *landing)
+        return True
 
-    def _run(self, bursts: SimpleQueue[_Burst | None]) -> None:
-        while self._write_next_batch(bursts):
-            pass
+    def _land(self, flight: InFlight[Sequence[Any]], bursts: list[Burst], count: int, left_at: float) -> None:
+        """The answer has come, or its time is up."""
+        assert self._in_flight
+        self.loop.remove_reader(flight.socket)
+        self._in_flight.cancel()
+        self._in_flight = None
+        try:
+            results = flight.finish()
+        except Exception as error:
+            results = all_failed(error, count)
+        if results is None:
+            self._hand_to_thread(bursts)
+        else:
+            answer(bursts, results)
+        # Once is enough, since a busy loop notices an answer late.
+        if self._is_near or time.monotonic() - left_at < _NEAR:
+            self._is_near, self._leave_at = True, 1 if count == 1 and not self._waiting else _HEAD_START
+        if self._waiting and sum([burst.count for burst in self._waiting]) >= self._leave_at:
+            self._seal()
+        elif self._waiting:  # the callers just answered may have more to join them
+            self.loop.call_soon(self._seal)
 
-    def _write_next_batch(self, bursts: SimpleQueue[_Burst | None]) -> bool:
-        batch: list[tuple[_Burst, int]] = []
-        items: list[Item] = []
-        size = 0
-        while burst := bursts.get():
-            if burst.deadline <= time.monotonic():
-                burst.mailbox.post(
-                    partial(burst.wake, [Refused("its turn did not come in time")] * burst.count)
-                )
-            else:
-                burst.calls = [call for call in burst.calls if not call[1].cancelled()]
-                batch.append((burst, len(items)))
-                items += [item for each, _ in burst.calls for item in each]
-                size += burst.size
-            if bursts.empty() or len(items) >= BATCH_MESSAGES or size >= BATCH_BYTES:
-                break
-        if items:
-            results = self._write(items, max(batch[0][0].deadline - time.monotonic(), 0.001))
-            for waiting, start in batch:
-                waiting.mailbox.post(partial(waiting.wake, results[start:] if start else results))
-        return burst is not None
+    def _hand_to_thread(self, bursts: list[Burst]) -> None:
+        self._at_thread += len(bursts)
+        for burst in bursts:
+            self._thread.put(burst, self._written)
+
+    def _written(self, burst: Burst, results: Sequence[Any]) -> None:
+        self._at_thread -= 1
+        answer([burst], results)

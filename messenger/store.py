@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from .transport import TransportSettings
+from .transport import InFlight, TransportSettings
 
 
 class Change(Struct, gc=False):
@@ -51,6 +51,10 @@ class Store(ABC):
 
         It raises Refused if none was applied, and another TransportError if all may have been.
         """
+
+    def start_apply(self, changes: Sequence[Change]) -> InFlight[Applied] | None:
+        """Begin an `apply` from an event loop, as `Transport.start_send` begins a send."""
+        return None
 
     @abstractmethod
     def close(self) -> None:

@@ -7,15 +7,24 @@ from enum import Enum
 from functools import cached_property
 from math import inf
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, Self, TypeAlias, runtime_checkable
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeAlias, TypeVar, runtime_checkable
 
 from msgspec import Struct
 
 from .dsn import Dsn
 from .errors import TransportError
+from .text import describe
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 Results: TypeAlias = Sequence[TransportError | None]
 """One entry for each item of a batch, in order: None where it succeeded."""
+
+
+def all_failed(error: Exception, count: int) -> list[TransportError]:
+    """The results of a call that raised. A transport's own bug counts too, so that nobody is left waiting."""
+    return [error if isinstance(error, TransportError) else TransportError(describe(error))] * count
 
 
 @dataclass(frozen=True)
@@ -75,6 +84,22 @@ class Settlement(Struct):
     copy: Outgoing | None = None
 
 
+class InFlight(Struct, Generic[T]):
+    """A request that has been written, and awaits its answer."""
+
+    socket: int
+    """The descriptor that becomes readable when the answer comes."""
+    finish: Callable[[], T | None]
+    """Called once, on the event loop, when `socket` is readable or the time is up.
+
+    None means that the request had no effect, and is to be made again in the blocking way.
+    """
+
+    def then(self, read: Callable[[T], U]) -> "InFlight[U]":
+        """The same request, with `read` applied to its answer."""
+        return InFlight(self.socket, lambda: None if (answer := self.finish()) is None else read(answer))
+
+
 class Transport(ABC):
     """One queue on one broker.
 
@@ -131,6 +156,13 @@ class Transport(ABC):
     def close(self) -> None:
         """Drop connections and threads. Unsettled deliveries come back within a lease. Never raises."""
 
+    def start_send(self, messages: Sequence[Outgoing]) -> InFlight[Results] | None:
+        """Begin a `send` from an event loop, which spares its caller the trip to a thread and back.
+
+        It neither waits nor raises. Where it would, it returns None, and `send` is called on a thread.
+        """
+        return None
+
     def connect(self) -> None:  # noqa: B027
         """Reach the broker and the queue now, so that a wrong address or password shows at start-up."""
 
@@ -146,6 +178,9 @@ class Transport(ABC):
 
     def interrupt(self) -> None:  # noqa: B027
         """Make a `receive` that is waiting in another thread return early, if that is cheap."""
+
+    def stop_prefetching(self) -> None:  # noqa: B027
+        """Hand back what the broker sent unasked, and take no more until the next `receive`. Never blocks."""
 
     def for_queue(self, queue: str) -> Self:
         """A new transport for a queue on the same broker. The caller closes it."""
@@ -223,4 +258,4 @@ class Browsable(Protocol):
         """
 
     def remove(self, messages: Sequence[Stored]) -> None:
-        """Delete messages of the page that `browse` has just yielded."""
+        """Delete messages of the page that `browse` has just yielded, unless a worker now holds them."""

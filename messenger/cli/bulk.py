@@ -6,9 +6,9 @@ from itertools import groupby
 from operator import itemgetter
 from typing import BinaryIO
 
+from ..batching import BATCH_MESSAGES
 from ..envelope import Envelope
 from ..errors import TransportError
-from ..sender import BATCH_MESSAGES
 from ..stamps import DuplicateStamp
 from .common import Failure
 from .drafts import Drafter, blame

@@ -4,9 +4,8 @@ import io
 from collections.abc import Callable, Iterator
 from typing import IO, BinaryIO
 
-from ..batching import in_batches
+from ..batching import BATCH_BYTES, BATCH_MESSAGES, in_batches
 from ..errors import InvalidMessage
-from ..sender import BATCH_BYTES, BATCH_MESSAGES
 from ..text import printable
 from .common import Failure
 from .terminal import progress

@@ -6,16 +6,16 @@ from collections.abc import Awaitable, Sequence
 from math import inf
 from pathlib import Path
 
+from ..batching import BATCH_MESSAGES
 from ..bridge import is_driven
 from ..config.settings import StoreSection
 from ..dsn import Dsn, explain
 from ..errors import TransportError
 from ..forks import reset_after_fork
 from ..plugins import find_store
-from ..sender import BATCH_MESSAGES, Sender
-from ..store import Change
-from ..text import describe
-from ..transport import TransportSettings
+from ..sender import Sender
+from ..store import Applied, Change
+from ..transport import InFlight, TransportSettings, all_failed
 
 Found = bytes | None
 
@@ -39,7 +39,7 @@ class SharedState:
 
     def reset(self) -> None:
         self.store = find_store(self.settings.dsn.scheme)(self.settings)
-        self._sender = Sender(self._write, self.timeout, "store")
+        self._sender = Sender(self._write, self._start, self.timeout, "store")
         self._lock = threading.Lock()
         self._offset = time.time() - time.monotonic()
         self._measured_at, self._uncertainty = 0.0, inf
@@ -85,11 +85,15 @@ class SharedState:
     def _write(self, changes: Sequence[Change], timeout: float) -> Sequence[Found | TransportError]:
         began = time.monotonic()
         try:
-            applied = self.store.apply(changes, timeout)
+            return self._found(self.store.apply(changes, timeout), began)
         except Exception as error:
-            return [error if isinstance(error, TransportError) else TransportError(describe(error))] * len(
-                changes
-            )
+            return all_failed(error, len(changes))
+
+    def _start(self, changes: Sequence[Change]) -> InFlight[Sequence[Found]] | None:
+        began, flight = time.monotonic(), self.store.start_apply(changes)
+        return flight.then(lambda applied: self._found(applied, began)) if flight else None
+
+    def _found(self, applied: Applied, began: float) -> Sequence[Found]:
         self._set_clock(applied.now, began, time.monotonic())
         return applied.found
 

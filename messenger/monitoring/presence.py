@@ -3,7 +3,7 @@
 import threading
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from typing import TYPE_CHECKING
 
 from ..errors import TransportError
 from ..flow.shared import SharedState
@@ -18,14 +18,6 @@ if TYPE_CHECKING:
 
 _INTERVAL = 1
 _HISTORY_INTERVAL = 5
-
-
-@runtime_checkable
-class Prefetching(Protocol):
-    """A transport whose broker sends messages before `receive` asks for them."""
-
-    def stop_prefetching(self) -> None:
-        """Hand those back, and take no more until the next `receive`. It does not block."""
 
 
 class Presence:
@@ -78,7 +70,7 @@ class Presence:
             if intake.paused != (name in orders.paused):
                 intake.paused = not intake.paused
                 logger.info("%s is %s", name, "paused" if intake.paused else "resumed")
-            if intake.paused and isinstance(settler.transport, Prefetching):
+            if intake.paused:
                 settler.transport.stop_prefetching()  # each time, as a last fetch may have begun since
         if orders.stop not in (None, self._stop_order):  # None: the store has lost its data
             self._stop_order = orders.stop

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from ..bridge import use_pool
 from ..threads import ThreadPool
 from ..transport import Countable
-from ..worker.runner import start_services
 from .endpoint import Endpoint
 from .hub import Hub
 from .link import Link, logger
@@ -53,7 +52,7 @@ class Station:
         self._link = Link(app, self._endpoint)
         try:
             if app.functions:
-                await start_services(scope)
+                await scope.open()
             attached = asyncio.create_task(self._link.keep_attached())
             with suppress(TimeoutError):  # the link says why, and the queues need not wait for it
                 await asyncio.wait_for(self._link.in_force.wait(), _ATTACH_SECONDS)

@@ -262,6 +262,17 @@ class TransportConformance:
         assert sorted(delivery.payload for delivery in take(transport, 5)) == numbered(5, start=20)
         assert browsed(transport) == []
 
+    def test_removing_spares_a_message_that_a_worker_has_taken_since(self, open_queue: Open) -> None:
+        operator, worker = open_queue(), open_queue()
+        if not (isinstance(operator, Browsable) and operator.fences) or operator.scans:
+            pytest.skip("this transport cannot tell who holds a listed message")
+        send(operator, numbered(1))
+        with closing(operator.browse()) as pages:
+            page, taken = next(pages), take(worker, 1)
+            operator.remove(page)
+        assert list(worker.settle([Settlement(taken[0], Action.RELEASE)])) == [None]
+        assert [delivery.payload for delivery in take(worker, 1)] == numbered(1)
+
     def test_browsing_ends_while_messages_keep_arriving(self, open_queue: Open) -> None:
         transport = open_queue()
         if not isinstance(transport, Browsable):

@@ -17,7 +17,6 @@ import uvloop
 from ..application import Application
 from ..bridge import WORKER_INTERRUPT, in_thread, use_pool
 from ..errors import ConfigError
-from ..references import failed
 from ..scope import Scope
 from ..threads import ThreadPool
 from ..transport import Action
@@ -30,16 +29,6 @@ from .verdict import RELEASED, conclude, event_of
 
 if TYPE_CHECKING:
     from ..control.control import Control
-
-
-async def start_services(scope: Scope) -> None:
-    """Whatever goes wrong in the user's code becomes a ConfigError that says where."""
-    try:
-        await scope.open()
-    except ConfigError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise failed("starting the services", error) from error
 
 
 class Runner:
@@ -81,7 +70,7 @@ class Runner:
         self.scope, self._stop = self._app.scope(), asyncio.Event()
         try:
             try:
-                await start_services(self.scope)
+                await self.scope.open()
             except ConfigError as error:
                 self.opened.set_exception(error)
                 return

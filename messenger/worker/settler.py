@@ -10,7 +10,7 @@ from typing import Any
 from ..channel import Channel
 from ..errors import LeaseLost, TransportError
 from ..threads import Inbox
-from ..transport import Action, Results, Settlement
+from ..transport import Action, Results, Settlement, all_failed
 from .outage import Outage
 from .reporting import label
 from .run import Run
@@ -128,7 +128,7 @@ class Settler:
                 self.round_trip = time.monotonic() - began
                 return results
         except Exception as error:
-            return [error if isinstance(error, TransportError) else TransportError(repr(error))] * len(items)
+            return all_failed(error, len(items))
 
     def _lost(self, runs: list[Run]) -> None:
         if runs := [run for run in runs if not run.lease_lost]:

@@ -136,3 +136,25 @@ def cluster(folder, node_timeout=30, replica=False):
 def redis_server(tmp_path_factory):
     with RedisServer(tmp_path_factory.mktemp("redis")) as server:
         yield server
+
+
+class OnGroup:
+    """Gives a class of tests a `group` of servers to itself, and its `dsn`."""
+
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def group(request, tmp_path_factory):
+        with request.cls.start_group(tmp_path_factory.mktemp("redis")) as group:
+            yield group
+
+    @pytest.fixture
+    def dsn(self, group):
+        return group.dsn
+
+
+class OnSentinel(OnGroup):
+    start_group = sentinel_group
+
+
+class OnCluster(OnGroup):
+    start_group = cluster

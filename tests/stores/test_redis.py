@@ -9,7 +9,7 @@ from messenger.errors import Refused
 from messenger.store import Change
 from messenger.testing.store_conformance import LONG, StoreConformance, apply, read
 from messenger.transport import TransportSettings
-from tests.servers.redis import RedisServer, cluster, sentinel_group
+from tests.servers.redis import OnCluster, OnSentinel, RedisServer
 
 
 class TestRedis(StoreConformance):
@@ -18,25 +18,11 @@ class TestRedis(StoreConformance):
         return redis_server.dsn
 
 
-class TestSentinel(StoreConformance):
-    @pytest.fixture(scope="class")
-    @staticmethod
-    def dsn(tmp_path_factory):
-        with sentinel_group(tmp_path_factory.mktemp("sentinel")) as group:
-            yield group.dsn
+class TestSentinel(OnSentinel, StoreConformance):
+    pass
 
 
-class TestCluster(StoreConformance):
-    @pytest.fixture(scope="class")
-    @staticmethod
-    def group(tmp_path_factory):
-        with cluster(tmp_path_factory.mktemp("cluster")) as group:
-            yield group
-
-    @pytest.fixture
-    def dsn(self, group):
-        return group.dsn
-
+class TestCluster(OnCluster, StoreConformance):
     def test_a_lock_holds_while_its_slot_moves(self, group, store, key):
         slot = key_slot(b"store")
         source, target = group.nodes[slot // 5462], group.nodes[slot // 5462 - 1]

@@ -7,14 +7,13 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-import pytest
 from redis.crc import key_slot
 
 from messenger.errors import Refused, TransportError
 from messenger.testing.conformance import TransportConformance, numbered, send, settle, take
 from messenger.transport import Action, Counts, Outgoing, Settlement
 from tests.servers.process import eventually
-from tests.servers.redis import cluster, sentinel_group
+from tests.servers.redis import OnCluster, OnSentinel, cluster, sentinel_group
 
 from .outages import open_transport, send_one
 
@@ -23,18 +22,8 @@ def queue_on_first_node(prefix):
     return next(name for n in itertools.count() if key_slot((name := f"{prefix}{n}").encode()) < 5462)
 
 
-class TestSentinel(TransportConformance):
+class TestSentinel(OnSentinel, TransportConformance):
     lease = 0.5
-
-    @pytest.fixture(scope="class")
-    @staticmethod
-    def group(tmp_path_factory):
-        with sentinel_group(tmp_path_factory.mktemp("sentinel")) as group:
-            yield group
-
-    @pytest.fixture
-    def dsn(self, group):
-        return group.dsn
 
     def test_a_send_is_not_confirmed_until_a_replica_has_it(self, group):
         with open_transport(group.dsn) as careful, open_transport(f"{group.dsn}&replicas=0") as hasty:
@@ -60,18 +49,8 @@ class TestSentinel(TransportConformance):
                 assert (type(error), advice in str(error)) == (Refused, True), error
 
 
-class TestCluster(TransportConformance):
+class TestCluster(OnCluster, TransportConformance):
     lease = 0.5
-
-    @pytest.fixture(scope="class")
-    @staticmethod
-    def group(tmp_path_factory):
-        with cluster(tmp_path_factory.mktemp("cluster")) as group:
-            yield group
-
-    @pytest.fixture
-    def dsn(self, group):
-        return group.dsn
 
     def test_a_plain_dsn_is_told_what_to_write(self, group):
         with open_transport(group.nodes[0].dsn) as queue:

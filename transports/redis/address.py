@@ -1,6 +1,5 @@
 """What a Redis DSN says: where the servers are, and how to log in to them."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -37,13 +36,13 @@ class Login:
 
 
 class Address:
-    def __init__(self, dsn: Dsn, folder: Path, other_options: Collection[str] = ()) -> None:
+    def __init__(self, dsn: Dsn, folder: Path) -> None:
         if dsn.scheme not in _SCHEMES:
             raise ConfigError(f"no transport handles {dsn.scheme}://.{suggest(dsn.scheme, _SCHEMES)}")
         self.dsn = dsn
         protocol, _, self.kind = dsn.scheme.partition("+")
         dsn.check_options(
-            ("db", "replicas", *_TLS_OPTIONS, *other_options, *_SENTINEL_OPTIONS * (self.kind == "sentinel"))
+            ("db", "replicas", *_TLS_OPTIONS, "list", *_SENTINEL_OPTIONS * (self.kind == "sentinel"))
         )
         hosts, db = urlsplit(dsn.url).netloc.rpartition("@")[2], dsn.path.strip("/")
         self.service = ""

@@ -10,14 +10,20 @@ function steps.bounds()
   return {now, newest and newest[1] or '0-1', redis.call('ZRANGE', delayed, -1, -1, 'WITHSCORES')[2] or '0'}
 end
 
+-- Whether a live worker has the entry, and whether any worker has.
+local function is_held(id, default_lease)
+  local pending = redis.pcall('XPENDING', stream, GROUP, id, id, 1)[1]
+  return pending and pending[3] < lease_of(pending[2], default_lease), pending
+end
+
 local function without_held(entries, default_lease)
   local first, last, free = entries[1][1], entries[#entries][1], {}
   if not (redis.pcall('XPENDING', stream, GROUP, first, last, 1)[1] or was_delivered(first)) then
     return entries
   end
   for _, entry in ipairs(entries) do
-    local held = redis.pcall('XPENDING', stream, GROUP, entry[1], entry[1], 1)[1]
-    if held and held[3] >= lease_of(held[2], default_lease) or not (held or was_delivered(entry[1])) then
+    local held, pending = is_held(entry[1], default_lease)
+    if not held and (pending or not was_delivered(entry[1])) then
       free[#free + 1] = entry
     end
   end
@@ -51,11 +57,12 @@ function steps.delayed(after, last, limit, started)
   return #members > 0 and {edge or last, older}
 end
 
-function steps.remove()
-  for i = 2, #ARGV, 2 do
+-- An entry that a worker has taken since it was listed is now that worker's to settle.
+function steps.remove(default_lease)
+  for i = 3, #ARGV, 2 do
     if ARGV[i] == 'delayed' then
       redis.call('ZREM', delayed, ARGV[i + 1])
-    else
+    elseif not is_held(ARGV[i + 1], default_lease) then
       redis.call('XACK', stream, GROUP, ARGV[i + 1])
       redis.call('XDEL', stream, ARGV[i + 1])
     end

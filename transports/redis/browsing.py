@@ -25,7 +25,7 @@ def browse(queue: Queue) -> Generator[Sequence[Stored], None, None]:
 def remove(queue: Queue, messages: Sequence[Stored]) -> None:
     for start in range(0, len(messages), BATCH):
         receipts = [word for stored in messages[start : start + BATCH] for word in stored.receipt]
-        queue.run("browse", [b"remove", *receipts])
+        queue.run("browse", [b"remove", b"%d" % queue.lease_ms, *receipts])
 
 
 def _pages(

@@ -4,11 +4,13 @@ import hashlib
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from time import monotonic, sleep
 from typing import Any
 
 from messenger.errors import Refused, TransportError
+from messenger.transport import InFlight
 
 from .address import Address
 from .connection import Connection, ErrorReply, Pool, Unreachable, pack
@@ -17,6 +19,7 @@ from .topology import Primary, topology_of
 _PASSING = ("LOADING", "TRYAGAIN", "CLUSTERDOWN", "MASTERDOWN", "BUSY")
 _DEMOTED = re.compile(r"^MOVED |^UNBLOCKED |(^|-)READONLY ")  # Redis 6 wraps an error from inside a script
 _UNBLOCK_TIMEOUT = 0.25
+_REST_OF_ANSWER = 0.05
 
 
 class Script:
@@ -30,6 +33,9 @@ class Script:
         )
         self.sha = hashlib.sha1(self.source, usedforsecurity=False).hexdigest().encode()
 
+    def command(self, keys: Sequence[bytes], args: Sequence[bytes]) -> list[bytes]:
+        return [b"EVALSHA", self.sha, b"%d" % len(keys), *keys, *args]
+
 
 class Client:
     """Safe for any number of threads. Deadlines are on the `time.monotonic` clock.
@@ -41,6 +47,8 @@ class Client:
     def __init__(self, address: Address) -> None:
         self._address = address
         self._topology = topology_of(address)
+        self.can_start = not (self._topology.fails_over or address.replicas or address.login.tls)
+        """Whether a command takes just one write and one answer."""
         self._blocked: tuple[Pool, Connection] | None = None
 
     def call(
@@ -87,8 +95,27 @@ class Client:
         *,
         replicated: bool = False,
     ) -> Any:
-        words = [b"EVALSHA", script.sha, b"%d" % len(keys), *keys, *args]
-        return self.call(keys[0], words, deadline, replicated=replicated, script=script)
+        return self.call(keys[0], script.command(keys, args), deadline, replicated=replicated, script=script)
+
+    def start(self, words: Sequence[bytes]) -> InFlight[Any] | None:
+        """A `call` that never waits, if there is an idle connection. Only where `can_start`."""
+        pool = self._topology.locate(b"", 0).pool
+        if not (connection := pool.take_idle()):
+            return None
+        if connection.start(pack(words)):
+            connection.close()  # the server drops a command that is cut off
+            return None
+        return InFlight(connection.socket, partial(self._finish, pool, connection))
+
+    def _finish(self, pool: Pool, connection: Connection) -> Any:
+        try:
+            return connection.finish(monotonic() + _REST_OF_ANSWER * connection.is_readable())
+        except ErrorReply:
+            return None
+        except TransportError as error:
+            raise self._named(error) from None
+        finally:
+            pool.give_back(connection)
 
     def unblock(self) -> None:
         """End the `blocking` call as if it had timed out, if the server allows that."""

@@ -14,7 +14,7 @@ from messenger.errors import Refused, TransportError
 
 from .address import Endpoint, Login
 
-_CHECK_AFTER = 0.001
+_CHECK_AFTER = 0.001  # looking gives up the GIL, which a busy thread then waits to get back
 _DISCARD_AFTER = 60  # a firewall may have forgotten it by then, without telling either end
 _SCHEME_FOR_MODE = {"standalone": "redis://", "cluster": "redis+cluster://", "sentinel": "redis+sentinel://"}
 
@@ -60,6 +60,7 @@ class Connection:
         try:
             self._redis.connect()
             self._socket = self._redis._get_socket()
+            self.socket: int = self._socket.fileno()
             self._log_in(login, deadline)
         except ErrorReply as error:
             self.close()
@@ -99,8 +100,26 @@ class Connection:
         """Raises Refused if the command did not run, and closes the connection if that is unknown."""
         if deadline <= monotonic():
             raise Unreachable("timed out")
+        return self.finish(deadline, self.start(request))
+
+    def start(self, request: bytes) -> bytes:
+        """Write as much as needs no waiting, and return the rest.
+
+        `sendall` polls first, and there loses the GIL to a batch of handlers.
+        """
+        if self._is_tls:
+            return request
         try:
-            if unsent := self._send_at_once(request):
+            return request[os.write(self.socket, request) :]
+        except OSError:  # unless the buffer was only full, `finish` meets it again
+            return request
+        except BaseException:
+            self.close()
+            raise
+
+    def finish(self, deadline: float, unsent: bytes = b"") -> Any:
+        try:
+            if unsent:
                 self._limit_wait(deadline)
                 self._socket.sendall(unsent)
             self._limit_wait(deadline)
@@ -118,15 +137,6 @@ class Connection:
         self.last_used = monotonic()
         return reply
 
-    def _send_at_once(self, request: bytes) -> bytes:
-        """Returns what is left. `sendall` polls first, and there loses the GIL to a batch of handlers."""
-        if self._is_tls:
-            return request
-        try:
-            return request[os.write(self._socket.fileno(), request) :]
-        except BlockingIOError:
-            return request
-
     def _limit_wait(self, deadline: float) -> None:
         # Setting a timeout is a system call, so one that is a little short is kept.
         left = _seconds_until(deadline)
@@ -134,10 +144,13 @@ class Connection:
             self._timeout = 0.95 * left
             self._socket.settimeout(self._timeout)
 
-    def is_stale(self) -> bool:
+    def is_stale(self, trusted_for: float) -> bool:
         """An idle connection with something to read has been closed by the server."""
         idle = monotonic() - self.last_used
-        return idle > _CHECK_AFTER and (idle > _DISCARD_AFTER or bool(self._poll.poll(0)))
+        return idle >= trusted_for and (idle > _DISCARD_AFTER or self.is_readable())
+
+    def is_readable(self) -> bool:
+        return bool(self._poll.poll(0))
 
     @property
     def is_open(self) -> bool:
@@ -165,12 +178,15 @@ class Pool:
         self._closed = False
 
     def take(self, deadline: float) -> Connection:
+        return self.take_idle(_CHECK_AFTER) or Connection(self._endpoint, self._login, deadline)
+
+    def take_idle(self, trusted_for: float = 0) -> Connection | None:
         while True:
             try:
                 connection = self._idle.pop()
             except IndexError:
-                return Connection(self._endpoint, self._login, deadline)
-            if not connection.is_stale():
+                return None
+            if not connection.is_stale(trusted_for):
                 return connection
             connection.close()
 

@@ -1,6 +1,8 @@
 -- The start of every queue script. Times are microseconds on the server's clock.
 local stream, delayed, ready, swept = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
-local GROUP, FIELD, STAMP_WIDTH = 'messenger', 'message', 17
+local GROUP, FIELD = 'messenger', 'message'
+-- A delayed member is 16 digits of the microsecond at which it was added, a colon, and the payload.
+local STAMP_WIDTH = 17
 local TICK = 1 -- microseconds in a unit of a delayed member's score
 local BYTE_BUDGET = 1048576
 -- A consumer's name ends in its lease, in milliseconds. This one's is 0, so anyone may take what it holds.

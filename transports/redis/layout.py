@@ -8,8 +8,6 @@ from messenger.transport import TransportSettings
 
 GROUP = b"messenger"
 FIELD = b"message"
-STAMP_WIDTH = 17
-"""A delayed member is 16 digits of the microsecond at which it was added, a colon, and the payload."""
 BATCH = 1000
 """The most messages in one script call, which bounds how long the server does nothing else."""
 LARGE = 16_384

@@ -27,7 +27,7 @@ class Queue:
         dialect: bytes = b"",
     ) -> None:
         """`dialect` is Lua that redefines parts of `layout.lua`, for a queue that another system lays out."""
-        address = Address(settings.dsn, settings.folder, other_options=["list"])
+        address = Address(settings.dsn, settings.folder)
         self.settings = settings
         self.keys = keys or Keys.of(settings)
         self.group = group

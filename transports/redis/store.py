@@ -6,7 +6,7 @@ from time import monotonic
 from msgspec import msgpack
 
 from messenger.store import Applied, Change, Store
-from messenger.transport import TransportSettings
+from messenger.transport import InFlight, TransportSettings
 
 from .address import Address
 from .client import Client, Script
@@ -23,25 +23,35 @@ _ABSENT = _ANY = -1
 class RedisStore(Store):
     def __init__(self, settings: TransportSettings) -> None:
         super().__init__(settings)
-        # `list` means nothing here, but one DSN may serve both a transport and the store.
-        self._client = Client(Address(settings.dsn, settings.folder, other_options=["list"]))
+        self._client = Client(Address(settings.dsn, settings.folder))
 
     def apply(self, changes: Sequence[Change], timeout: float) -> Applied:
         if not changes:
             return Applied([], self.apply([Change.read("")], timeout).now)
-        # The keys are not packed: only if a cluster sees them can it redirect rightly while their slot moves.
-        keys = [PREFIX + change.key.encode("utf-8", "surrogatepass") for change in changes]
-        writes = any(change.expect != () for change in changes)
-        head, values = self._client.run(
-            _APPLY, keys, _pack(changes), monotonic() + timeout, replicated=writes
-        )
-        seconds, microseconds, *sizes = msgpack.decode(head)
-        end = 0
-        found = [None if size == _ABSENT else values[end : (end := end + size)] for size in sizes]
-        return Applied(found, seconds + microseconds / 1e6)
+        writes, deadline = any(change.expect != () for change in changes), monotonic() + timeout
+        return _unpack(self._client.run(_APPLY, _keys(changes), _pack(changes), deadline, replicated=writes))
+
+    def start_apply(self, changes: Sequence[Change]) -> InFlight[Applied] | None:
+        if not self._client.can_start or type(self).apply is not RedisStore.apply:
+            return None
+        flight = self._client.start(_APPLY.command(_keys(changes), _pack(changes)))
+        return flight and flight.then(_unpack)
 
     def close(self) -> None:
         self._client.close()
+
+
+def _keys(changes: Sequence[Change]) -> list[bytes]:
+    """They are not packed: only if a cluster sees them can it redirect rightly while their slot moves."""
+    return [PREFIX + change.key.encode("utf-8", "surrogatepass") for change in changes]
+
+
+def _unpack(reply: list[bytes]) -> Applied:
+    head, values = reply
+    seconds, microseconds, *sizes = msgpack.decode(head)
+    end = 0
+    found = [None if size == _ABSENT else values[end : (end := end + size)] for size in sizes]
+    return Applied(found, seconds + microseconds / 1e6)
 
 
 def _pack(changes: Sequence[Change]) -> tuple[bytes, bytes]:

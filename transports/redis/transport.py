@@ -11,6 +11,7 @@ from messenger.transport import (
     Action,
     Counts,
     Delivery,
+    InFlight,
     Outgoing,
     Results,
     Settlement,
@@ -65,6 +66,12 @@ class RedisTransport(Transport):
 
     def send(self, messages: Sequence[Outgoing], timeout: float) -> Results:
         return sending.send(self._queue, messages, monotonic() + timeout)
+
+    def start_send(self, messages: Sequence[Outgoing]) -> InFlight[Results] | None:
+        # A subclass that changes `send` must see every message.
+        if not self._queue.client.can_start or type(self).send is not RedisTransport.send:
+            return None
+        return sending.start(self._queue, messages)
 
     def receive(self, limit: int, wait: float) -> Sequence[Delivery]:
         return self._consumer.receive(limit, wait) if limit > 0 else []
