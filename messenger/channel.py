@@ -53,7 +53,7 @@ class Channel:
     def reset(self) -> None:
         self.transport = find_transport(self.settings.dsn.scheme, self.section.format)(self.settings)
         self._sender: Sender[Outgoing, None] = Sender(
-            self.write, self._start_send, self.section.send_timeout, self.name
+            self.write, self._start_send, self.section.send_timeout, self.name, head_start=32
         )
 
     def __repr__(self) -> str:

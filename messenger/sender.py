@@ -25,8 +25,7 @@ Start: TypeAlias = Callable[[Sequence[Any]], InFlight[Sequence[Any]] | None]
 _SMALL = 48 << 10
 """Bytes that a socket's buffer takes at once."""
 _NEAR = 0.001
-_HEAD_START = 32
-"""A broker that answers within `_NEAR` seconds stores this many while the loop prepares the next ones."""
+"""Seconds. With a broker any further away, an early start would only cost a second round trip."""
 
 
 class Sender(Generic[Item, Result]):
@@ -38,32 +37,33 @@ class Sender(Generic[Item, Result]):
         start: Start,
         timeout: float,
         name: str,
+        head_start: float = inf,
     ) -> None:
-        self._start = start
-        self._timeout = timeout
-        self._thread = SenderThread(write, name)
+        """A nearby broker is given the first `head_start` items while the loop prepares the next ones."""
+        self.start = start
+        self.timeout = timeout
+        self.head_start = head_start
+        self.thread = SenderThread(write, name)
         self._local = threading.local()
 
     def send(self, items: Sequence[Item], size: int) -> asyncio.Future[Sequence[Result | TransportError]]:
         loop = asyncio.get_running_loop()
         lane: _Lane | None = getattr(self._local, "lane", None)
         if lane is None or lane.loop is not loop:
-            lane = self._local.lane = _Lane(loop, self._thread, self._start, self._timeout)
+            lane = self._local.lane = _Lane(loop, self)
         return lane.add(items, size)
 
     def close(self) -> None:
-        self._thread.close()
+        self.thread.close()
 
 
 class _Lane:
     """One loop's calls. To keep their order, it has either one batch in flight, or bursts at the thread."""
 
-    def __init__(
-        self, loop: asyncio.AbstractEventLoop, thread: SenderThread, start: Start, timeout: float
-    ) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, sender: Sender[Any, Any]) -> None:
         self.loop = loop
         self._mailbox = mailbox_of(loop)
-        self._thread, self._start, self._timeout = thread, start, timeout
+        self._sender = sender
         self._gathering: Burst | None = None
         self._waiting: list[Burst] = []
         self._at_thread = 0
@@ -77,7 +77,7 @@ class _Lane:
         burst = self._gathering
         if burst and (burst.count + len(items) > BATCH_MESSAGES or burst.size >= BATCH_BYTES):
             self._seal()
-        burst = self._gathering = self._gathering or Burst(self._mailbox, self._timeout)
+        burst = self._gathering = self._gathering or Burst(self._mailbox, self._sender.timeout)
         future = self.loop.create_future()
         burst.calls.append((items, future))
         burst.count += len(items)
@@ -104,7 +104,7 @@ class _Lane:
             if size > _SMALL or burst.deadline <= now:
                 return False
             items += burst.wanted_items()
-        if not (items and (flight := self._start(items))):
+        if not (items and (flight := self._sender.start(items))):
             return False
         landing = (flight, bursts, len(items), now)
         self.loop.add_reader(flight.socket, self._land, *landing)
@@ -127,7 +127,9 @@ class _Lane:
             answer(bursts, results)
         # Once is enough, since a busy loop notices an answer late.
         if self._is_near or time.monotonic() - left_at < _NEAR:
-            self._is_near, self._leave_at = True, 1 if count == 1 and not self._waiting else _HEAD_START
+            self._is_near = True
+            was_alone = len(bursts) == len(bursts[0].calls) == 1 and not self._waiting
+            self._leave_at = 1 if was_alone else self._sender.head_start
         if self._waiting and sum([burst.count for burst in self._waiting]) >= self._leave_at:
             self._seal()
         elif self._waiting:  # the callers just answered may have more to join them
@@ -136,7 +138,7 @@ class _Lane:
     def _hand_to_thread(self, bursts: list[Burst]) -> None:
         self._at_thread += len(bursts)
         for burst in bursts:
-            self._thread.put(burst, self._written)
+            self._sender.thread.put(burst, self._written)
 
     def _written(self, burst: Burst, results: Sequence[Any]) -> None:
         self._at_thread -= 1
