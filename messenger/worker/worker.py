@@ -17,6 +17,7 @@ from ..facade import Messenger
 from ..origin import Origin
 from ..sizes import how_many
 from ..stopping import Stop
+from .balance import level_up
 from .companion import Companion
 from .decision import Outcome
 from .intake import Intake
@@ -170,20 +171,11 @@ class Worker:
             self._asleep.release()
 
     def assign(self, runs: list[Run]) -> None:
-        """Fill the least loaded threads first."""
-        if not runs:
-            return
-        if len(self.runners) == 1:
+        if runs and len(self.runners) == 1:
             self.runners[0].start(runs)
-            return
-        with self._lock:
-            loads = {runner: len(runner.runs) for runner in self.runners}
-            levels = sorted(loads.values())
-            while (len(runs) + sum(levels)) / len(levels) <= levels[-1]:
-                levels.pop()  # that thread is above the level which the others will reach
-            level, spare = divmod(len(runs) + sum(levels), len(levels))
-            for rank, runner in enumerate(sorted(loads, key=loads.__getitem__)[: len(levels)]):
-                if (count := level + (rank < spare) - loads[runner]) > 0:
+        elif runs:
+            with self._lock:
+                for runner, count in level_up({r: len(r.runs) for r in self.runners}, len(runs)):
                     runner.start(runs[:count])
                     runs = runs[count:]
 
