@@ -73,8 +73,8 @@ def drive(coroutine: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("a driven coroutine tried to suspend")
 
 
-async def in_thread(function: Callable[..., T], *args: Any) -> T:
-    """Call a plain function where no loop runs. Cancelling waits for it, as a thread cannot be stopped."""
+async def in_thread(function: Callable[..., T], *args: Any, pool: ThreadPool | None = None) -> T:
+    """Call a plain function where no loop runs. Once it has begun, cancelling waits for it to end."""
     if is_driven():
         return function(*args)
     loop = asyncio.get_running_loop()
@@ -82,7 +82,7 @@ async def in_thread(function: Callable[..., T], *args: Any) -> T:
     if jobs := waiting_thread(loop):
         jobs.put(call.run)
     else:
-        _thread.pool.submit(call.run)
+        (pool or _thread.pool).submit(call.run)
     cancelled = None
     while not call.done:
         call.future = loop.create_future()
@@ -177,19 +177,21 @@ class _PlainCall:
     future: asyncio.Future[None]
     done = False
     missed: asyncio.CancelledError | None = None
-    _cancellation: asyncio.CancelledError | None = None
     _inner: asyncio.Task[None] | None = None
 
     def __init__(self, loop: asyncio.AbstractEventLoop, function: Callable[..., Any], args: tuple[Any, ...]):
         self.mailbox = mailbox_of(loop)
         self.outcome = _Outcome()
         self._function, self._args, self._context = function, args, copy_context()
+        self._claim = threading.Lock()
+        """Taken by whichever comes first: the thread, or a cancellation."""
 
     def run(self) -> None:
+        if not self._claim.acquire(False):
+            return
         outer, _thread.call = _thread.call, self
         try:
-            if self._cancellation is None:
-                self.outcome.value, self.outcome.error = self._context.run(self._function, *self._args), None
+            self.outcome.value, self.outcome.error = self._context.run(self._function, *self._args), None
         except BaseException as error:
             self.outcome.error = error
         _thread.call = outer
@@ -205,6 +207,7 @@ class _PlainCall:
 
     def cancel(self, cancellation: asyncio.CancelledError) -> None:
         """Pass it on to the coroutine that the function is waiting for, if there is one."""
-        self._cancellation = cancellation
-        if not (self._inner and self._inner.cancel(*cancellation.args[:1])):
+        if self._claim.acquire(False):
+            self.done = True
+        elif not (self._inner and self._inner.cancel(*cancellation.args[:1])):
             self.missed = cancellation

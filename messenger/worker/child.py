@@ -1,6 +1,7 @@
 """A worker's child process. It handles one message at a time: bytes in, verdict out."""
 
 import asyncio
+import gc
 import os
 import signal
 import sys
@@ -54,6 +55,8 @@ class _ReportingJob(Job, kw_only=True):
     parent: Connection
 
     def begin(self, handler: Handler | None) -> None:
+        if handler and handler is self.matches[0][0]:
+            return  # the parent takes the first as begun
         progress = Progress(handler.name if handler else None, self.handled)
         self.parent.send_bytes(msgspec.msgpack.encode(progress))
 
@@ -62,6 +65,7 @@ async def _serve(app: Application, parent: Connection) -> None:
     scope, loop, readable = app.scope(), asyncio.get_running_loop(), asyncio.Event()
     await scope.open()
     parent.send_bytes(msgspec.msgpack.encode(Started()))
+    gc.freeze()
     while True:
         loop.add_reader(parent.fileno(), readable.set)  # the loop keeps running, for services that need it
         await readable.wait()

@@ -1,10 +1,10 @@
-"""A capped pool of reused child processes, each of which can be killed."""
+"""Reused child processes, each of which can be killed."""
 
 import os
+import select
 import socket
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,7 +16,7 @@ from ..errors import HandlerCrashed, MessengerError
 from ..lifeline import describe_exit, kill_group
 from .child import Briefing, Finished, Progress, Request, Started
 
-_POLL = 0.05
+_POLL_MS = 50
 _START_TIMEOUT = 120
 _CLOSE_TIMEOUT = 2
 _decode = msgspec.msgpack.Decoder(Started | Progress | Finished).decode
@@ -35,6 +35,8 @@ class Child:
         ours, theirs = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
         self._connection = Connection(ours.detach())
+        self._readable = select.poll()  # the connection's own `poll` builds a selector for each call
+        self._readable.register(self._connection, select.POLLIN)
         self.served = 0
         try:
             shared = (theirs.fileno(), lifeline)
@@ -67,10 +69,10 @@ class Child:
 
     def receive(self, give_up: Callable[[], bool]) -> Started | Progress | Finished:
         with suppress(EOFError, OSError):
-            while not self._connection.poll(_POLL):
+            while not self._readable.poll(_POLL_MS):
                 if give_up():
                     raise GaveUp
-                if not self.alive and not self._connection.poll():
+                if not self.alive and not self._readable.poll(0):
                     raise EOFError  # a process that it forked keeps the socket open
             reply: Started | Progress | Finished = _decode(self._connection.recv_bytes())
             return reply
@@ -90,18 +92,16 @@ class Child:
 
 
 class Children:
-    def __init__(self, briefing: Briefing, size: int, reuse_limit: int) -> None:
+    def __init__(self, briefing: Briefing, reuse_limit: int) -> None:
         self._briefing = briefing
         self._reuse_limit = reuse_limit
-        self._places = threading.Semaphore(size)
         self._idle: list[Child] = []
 
     @contextmanager
     def borrow(self, give_up: Callable[[], bool]) -> Iterator[Child]:
         """A started child, which is killed if the block raises."""
-        while not self._places.acquire(timeout=_POLL):
-            if give_up():
-                raise GaveUp
+        if give_up():
+            raise GaveUp
         child = None
         try:
             child = self._reuse() or self._start(give_up)
@@ -115,8 +115,6 @@ class Children:
             if child:
                 child.end()
             raise
-        finally:
-            self._places.release()
 
     def _reuse(self) -> Child | None:
         with suppress(IndexError):

@@ -3,12 +3,15 @@
 import logging
 import sys
 import time
+from collections.abc import Awaitable
 from math import inf
 
+from ..bridge import in_thread
 from ..errors import ConfigError, HandlerCrashed, RetryLater
 from ..facade import Messenger
 from ..origin import Origin
 from ..sizes import usable_cores
+from ..threads import ThreadPool
 from .child import Briefing, Finished, Progress, Request
 from .children import Child, Children, GaveUp, StartFailed
 from .decision import Cause
@@ -31,11 +34,13 @@ class Isolation:
         self._everything = everything
         self._handlers = {handler for handler in app.catalog.handlers if handler.mark.isolate}
         self.size = app.settings.isolate_children or usable_cores()
+        self._threads = ThreadPool(self.size, "messenger-isolate")
+        """One for each child, which is what caps their number."""
         self._children: Children | None = None
         try:
             level = logging.getLogger("messenger").getEffectiveLevel()
             briefing = Briefing(origin or Origin.of(messenger), [str(entry) for entry in sys.path], level)
-            self._children = Children(briefing, self.size, app.settings.isolate_limit)
+            self._children = Children(briefing, app.settings.isolate_limit)
         except ConfigError as error:
             if everything or self._handlers:
                 raise ConfigError(f"`isolate` cannot work: {error}") from None
@@ -53,12 +58,15 @@ class Isolation:
     def _asks(self, run: Run) -> bool:
         return self._everything or any(handler in self._handlers for handler, _ in run.matches)
 
-    def perform(self, run: Run) -> Verdict | None:
-        """Blocks. Without a verdict from the child, the run is left with its failure."""
+    def perform(self, run: Run) -> Awaitable[None]:
+        """Without a verdict from the child, the run is left with its failure."""
+        return in_thread(self._perform, run, pool=self._threads)
+
+    def _perform(self, run: Run) -> None:
         assert self._children
         try:
             with self._children.borrow(lambda: run.stopping) as child:
-                return self._follow(child, run)
+                run.verdict = self._follow(child, run)
         except (GaveUp, StartFailed) as error:
             if run.stopping:
                 run.fail(Cause.SHUTDOWN, error, run.handler)
@@ -71,10 +79,10 @@ class Isolation:
         except HandlerCrashed as error:
             suspect = run.delivery.crashes >= SUSPECT_AFTER
             run.fail(Cause.FINAL if suspect else Cause.ERROR, error.with_traceback(None), run.handler)
-        return None
 
     def _follow(self, child: Child, run: Run) -> Verdict:
         child.send(Request(run.channel.name, run.message_id, run.payload))
+        run.handler = run.matches[0][0]
         while True:
             deadline = time.monotonic() + (run.timeout or inf)
             reply = child.receive(lambda: run.stopping or time.monotonic() >= deadline)  # noqa: B023
@@ -87,5 +95,6 @@ class Isolation:
             run.handler = next((handler for handler, _ in run.matches if handler.name == reply.handler), None)
 
     def close(self) -> None:
+        self._threads.close()
         if self._children:
             self._children.close()

@@ -138,13 +138,10 @@ class Runner:
 
     def _perform(self, run: Run) -> Awaitable[None]:
         if self._isolation.wanted(run):
-            return in_thread(self._isolate, run)
+            return self._isolation.perform(run)
         if self._control and self._control.gathers:
             run.gather = partial(self._control.batches.join, run, self.scope)
         return run.perform(self.scope)
-
-    def _isolate(self, run: Run) -> None:
-        run.verdict = self._isolation.perform(run)
 
     async def _forward_failure(self, run: Run) -> None:
         with suppress(asyncio.CancelledError):

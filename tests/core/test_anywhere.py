@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,8 @@ from uuid import uuid4
 import pytest
 
 from messenger import Messenger, TransportError, handler
+from messenger.bridge import in_thread
+from messenger.threads import ThreadPool
 from tests.servers.proxy import Proxy
 from tests.servers.redis import RedisServer
 
@@ -79,7 +82,9 @@ def fates(error):
 
 
 @pytest.mark.parametrize("way", ["async", "sync"])
-def test_a_wrong_password_and_a_stopped_broker_refuse(tmp_path, way):
+def test_a_wrong_password_and_a_stopped_broker_refuse(tmp_path, way, monkeypatch):
+    # A kill can take less than the millisecond for which a connection goes unchecked.
+    monkeypatch.setattr("messenger.transports.redis.connection._CHECK_AFTER", 0)
     with RedisServer(tmp_path, password="right-hunter2") as server:
         wrong = on(server.dsn.replace("right", "wrong"), send_timeout=1)
         error = failure_of(wrong, way)
@@ -159,3 +164,17 @@ def test_the_types_that_users_see(project):
     project.execute(
         sys.executable, "-m", "mypy", "--follow-imports=silent", "tests/core/typed_usage.py", timeout=110
     )
+
+
+async def test_a_plain_call_that_waits_for_a_thread_is_cancelled_at_once():
+    pool, gate, ran = ThreadPool(1, "test"), threading.Event(), []
+    busy = asyncio.create_task(in_thread(gate.wait, pool=pool))
+    queued = asyncio.create_task(in_thread(ran.append, "queued", pool=pool))
+    await asyncio.sleep(0)
+    queued.cancel()
+    await asyncio.wait([queued])
+    gate.set()
+    await busy
+    await in_thread(ran.append, "next", pool=pool)
+    pool.close()
+    assert (queued.cancelled(), ran) == (True, ["next"])
