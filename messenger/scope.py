@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from contextvars import Context
 from functools import cached_property, partial
@@ -140,38 +140,43 @@ class Scope:
             services = {}
             if entry.is_class:
                 self._close_with_loop()
-                services = await self._injection(entry).values({Bus: self.app.bus}, AsyncExitStack())
+                services = await self._injection(entry).values({Bus: self.app.bus})
             self._middleware.setdefault(entry, entry.build(services))
         return self._middleware[entry]
 
     def call(self, handler: Handler, argument: Any, envelope: Envelope | None) -> Awaitable[Any]:
         """Run a handler or listener where its kind belongs: on a loop if async, on a thread if plain."""
+        function: Callable[[Any], Any] = handler.call
         if handler.parameters or handler.mark.batch:
-            return self._call_with_services(handler, argument, envelope)
+            self._close_with_loop()
+            function = partial(self._inject_and_call if handler.is_async else self._drive, handler, envelope)
         if not handler.is_async:
-            return in_thread(handler.call, argument)
-        return on_loop(handler.call, argument) if is_driven() else handler.call(argument)
+            return in_thread(function, argument)
+        return on_loop(function, argument) if is_driven() else function(argument)
 
-    async def _call_with_services(self, handler: Handler, argument: Any, envelope: Envelope | None) -> Any:
-        self._close_with_loop()
-        call = partial(self._inject_and_call, handler, argument, envelope)
-        return await (on_loop(call) if handler.is_async else in_thread(lambda: drive(call())))
+    def _drive(self, handler: Handler, envelope: Envelope | None, argument: Any) -> Any:
+        return drive(self._inject_and_call(handler, envelope, argument))
 
-    async def _inject_and_call(self, handler: Handler, argument: Any, envelope: Envelope | None) -> Any:
-        injection, ack = self._injection(handler), Acknowledger()
-        async with AsyncExitStack() as exits:
-            values = await injection.values({Envelope: envelope, Acknowledger: ack, Bus: self.app.bus}, exits)
-            try:
-                result = handler.call(argument, **values)
-                if handler.is_async:
-                    result = await result
-            except BatchFailed as partly:
-                if handler.mark.batch is None:
-                    raise
-                return partly.check(len(argument))  # the rest succeeded, so their transaction must commit
-            if injection.wants_ack:
-                ack.raise_unless_acked()
-            return result
+    async def _inject_and_call(
+        self, handler: Handler, envelope: Envelope | None, argument: Any, exits: AsyncExitStack | None = None
+    ) -> Any:
+        injection = self._injection(handler)
+        if injection.enters_contexts and exits is None:
+            async with AsyncExitStack() as exits:
+                return await self._inject_and_call(handler, envelope, argument, exits)
+        ack = Acknowledger() if injection.wants_ack else None
+        values = await injection.values({Envelope: envelope, Acknowledger: ack, Bus: self.app.bus}, exits)
+        try:
+            result = handler.call(argument, **values)
+            if handler.is_async:
+                result = await result
+        except BatchFailed as partly:
+            if handler.mark.batch is None:
+                raise
+            return partly.check(len(argument))  # the rest succeeded, so their transaction must commit
+        if ack:
+            ack.raise_unless_acked()
+        return result
 
     async def emit(self, event: Event) -> None:
         for listener in self.app.listeners.get(type(event), ()):

@@ -57,11 +57,11 @@ class Service:
         self.shared = [part for part in graph if is_shared(part)]
         self.per_call = [part for part in graph if isinstance(part, _PerCall)]
         self.provider = provider
-        self._needs_loop = any(map(needs_loop, graph))
+        self.needs_loop = any(map(needs_loop, graph))
 
     async def get(self, make: Callable[[], Any]) -> Any:
         """On the calling thread wherever it can be, as some services belong to the thread that made them."""
-        return await on_loop(_settled, make) if self._needs_loop else make()
+        return await on_loop(_settled, make) if self.needs_loop else make()
 
 
 async def _settled(make: Any) -> Any:
@@ -155,7 +155,7 @@ class Container:
         # Others may be waiting for the same future, so this caller's cancellation must not reach it.
         return asyncio.shield(value) if asyncio.isfuture(value) else value
 
-    async def provide(self, services: dict[str, Service], exits: AsyncExitStack) -> dict[str, Any]:
+    async def provide(self, services: dict[str, Service], exits: AsyncExitStack | None) -> dict[str, Any]:
         """Values for one handler call. A context manager that several services need is entered once."""
         entered: dict[Provider, Any] = {}
         token = _entered.set(entered)
@@ -166,8 +166,11 @@ class Container:
                     await self.open(service.shared)
                 for stand_in in service.per_call:
                     if stand_in not in entered:
+                        assert exits
                         entered[stand_in] = await _enter(await service.get(stand_in.factory), exits)
-                values[name] = await service.get(service.provider)
+                values[name] = (
+                    await service.get(service.provider) if service.needs_loop else service.provider()
+                )
             return values
         finally:
             _entered.reset(token)

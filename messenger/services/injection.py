@@ -27,9 +27,8 @@ class Injection:
             except ConfigError as error:
                 raise ConfigError(f"{owner}: cannot fill parameter {parameter.name!r}: {error}") from None
         self.wants_ack = Acknowledger in self._built_in.values()
-        self.is_per_call = any(kind is not Bus for kind in self._built_in.values()) or any(
-            service.per_call for service in self._services.values()
-        )
+        self.enters_contexts = any(service.per_call for service in self._services.values())
+        self.is_per_call = self.enters_contexts or any(kind is not Bus for kind in self._built_in.values())
 
     def _plan(self, parameter: Parameter) -> None:
         for kind in (Envelope, Acknowledger, Bus):
@@ -51,7 +50,8 @@ class Injection:
             assert self._container
             await self._container.open(service.shared)
 
-    async def values(self, built_in: dict[type, Any], exits: AsyncExitStack) -> dict[str, Any]:
+    async def values(self, built_in: dict[type, Any], exits: AsyncExitStack | None = None) -> dict[str, Any]:
+        """`exits` is needed if it `enters_contexts`."""
         values = {name: built_in[kind] for name, kind in self._built_in.items()}
         if self._container and self._services:
             values |= await self._container.provide(self._services, exits)

@@ -19,7 +19,7 @@ class InjectionWithFakes(Injection):
         self._faked = {p.name: fakes[kind] for p in parameters for kind in p.types if kind in fakes}
         super().__init__(owner, [p for p in parameters if p.name not in self._faked], container)
 
-    async def values(self, built_in: dict[type, Any], exits: AsyncExitStack) -> dict[str, Any]:
+    async def values(self, built_in: dict[type, Any], exits: AsyncExitStack | None = None) -> dict[str, Any]:
         return await super().values(built_in, exits) | self._faked
 
 

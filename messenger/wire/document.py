@@ -13,7 +13,9 @@ from ..stamps import (
     MAX_ID_LENGTH,
     BaseStamp,
     BusNameStamp,
+    ErrorStamp,
     LimitStamp,
+    RedeliveryStamp,
     RetryStamp,
     Stamp,
     TimeoutStamp,
@@ -118,7 +120,11 @@ def write_stamps(stamps: Iterable[BaseStamp]) -> dict[str, list[Raw]]:
 
 
 def restamp(
-    payload: bytes, message_id: str, *stamps: Stamp, without: Iterable[type[Stamp]] = (), delay: float = 0
+    payload: bytes,
+    message_id: str,
+    *stamps: RedeliveryStamp | ErrorStamp,
+    without: Iterable[type[Stamp]] = (),
+    delay: float = 0,
 ) -> bytes:
     """A readable document with `stamps` in place of their namesakes. All else is kept byte for byte."""
     document = _decode(payload)
@@ -127,8 +133,10 @@ def restamp(
         headers = msgspec.json.decode(payload, type=_Untouched).headers
     except ValueError:  # the name of a header that `read` skipped is not UTF-8
         headers = msgspec.structs.asdict(document.headers)
-    kept = dict(document.headers.stamps or {})
+    kept: dict[str, Any] = dict(document.headers.stamps or {})
     for stamp_type in without:
         kept.pop(stamp_type.wire_name, None)
-    changed = {"message_id": message_id, "stamps": kept | write_stamps(stamps), "due_ms": due_in(delay)}
+    for stamp in stamps:
+        kept[stamp.wire_name] = [stamp]
+    changed = {"message_id": message_id, "stamps": kept, "due_ms": due_in(delay)}
     return _encode(_Loose(document.body, headers | changed))

@@ -1,7 +1,8 @@
 """What becomes of a delivery, given how its handlers ended. Pure: no clock, no dice, no I/O."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from enum import Enum
+from enum import StrEnum
 
 from msgspec import Struct
 
@@ -9,7 +10,7 @@ from ..errors import RetryLater, Unrecoverable
 from ..retry import Retry
 
 
-class Outcome(Enum):
+class Outcome(StrEnum):
     HANDLED = "handled"
     RETRIED = "retried"
     POSTPONED = "postponed"
@@ -21,7 +22,7 @@ class Outcome(Enum):
     """Cancelled, or a second copy of a schedule's instant."""
 
 
-class Cause(Enum):
+class Cause(StrEnum):
     ERROR = "error"
     FINAL = "final"
     """Running it again would not help."""
@@ -63,7 +64,7 @@ def decide(
 ) -> Decision:
     if not failures:
         return Decision(Outcome.HANDLED)
-    by_cause: dict[Cause, list[Failure]] = {cause: [] for cause in Cause}
+    by_cause: defaultdict[Cause, list[Failure]] = defaultdict(list)
     for failure in failures:
         exhausted = failure.cause is Cause.ERROR and not _allows(retry, attempt, failure.error)
         out_of_grace = failure.cause is Cause.UNKNOWN and unknown_for >= unknown_grace
