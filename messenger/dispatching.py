@@ -87,10 +87,9 @@ class Dispatcher:
         return found
 
     def dispatch(self, bus: str, envelope: Envelope) -> Awaitable[Envelope]:
-        scope = self._app.scope()
         if bus in self._bare and (shipment := self.shipment(envelope)).goes_to_queues:
-            return deliver(scope, shipment.pack(envelope))
-        return run_pass(Pass(scope, bus, envelope), "dispatch")
+            return deliver(self._app, shipment.pack(envelope))
+        return run_pass(Pass(self._app.scope(), bus, envelope), "dispatch")
 
     async def dispatch_many(
         self, bus: str, envelopes: Iterable[Envelope], after_current: bool, outbox: object = None

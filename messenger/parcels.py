@@ -17,6 +17,7 @@ from .text import printable
 from .transport import Outgoing, Results
 
 if TYPE_CHECKING:
+    from .application import Application
     from .outbox import Outbox
     from .scope import Scope
 
@@ -30,16 +31,16 @@ class Parcel(Struct):
     duplicate: bool = False
 
 
-async def deliver(scope: "Scope", copies: Sequence[Parcel]) -> Envelope:
+async def deliver(app: "Application", copies: Sequence[Parcel]) -> Envelope:
     """Send one message now, unless it is a duplicate."""
     first = copies[0]
     if first.lock or first.track or len(copies) > 1:
-        await admit(scope, copies)
+        await admit(scope := app.scope(), copies)
         if first.duplicate:
             return as_duplicate(first.envelope)
         await post(scope, copies)
-    elif (results := await first.channel.send([first.message]))[0] or MessageSent in scope.app.listeners:
-        await _conclude(scope, copies, results)
+    elif (results := await first.channel.send([first.message]))[0] or MessageSent in app.listeners:
+        await _conclude(app.scope(), copies, results)
     return first.envelope
 
 

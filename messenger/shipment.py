@@ -54,7 +54,7 @@ class Shipment:
         self._check(app, envelope, options)
         if not self.goes_to_queues:
             self._unique = self._track = None
-        self._sent = tuple([channel.sent for channel in self.channels])
+        self._once_sent = (*self.stamps, *[channel.sent for channel in self.channels])
         # A declared `track` travels too, so that `purge` can see it.
         declared = [options[TrackStamp]] if self._track and options[TrackStamp] not in self.stamps else []
         self._written = document.write_stamps([*self.stamps, *declared])
@@ -85,7 +85,7 @@ class Shipment:
                 )
 
     def pack(self, envelope: Envelope, held_by: Pass | None = None) -> list[Parcel]:
-        """One for each channel. Their envelope has gained its SentStamps."""
+        """One for each channel, with SentStamps. `envelope` has the stamps that this was built for."""
         message, message_id, kind = envelope.message, envelope.message_id, self._kind
         body, written, lock = kind.codec.encode(message), self._written, None
         if self._unique:
@@ -97,7 +97,7 @@ class Shipment:
             body, document.Headers(kind.name, self._route_key, message_id, written or None, due_ms)
         )
         outgoing, parcels = Outgoing(payload, self._delay, self._group), []
-        envelope = assemble(message, message_id, envelope.stamps + self._sent)
+        envelope = assemble(message, message_id, self._once_sent)
         for channel in self.channels:
             channel.check_size(payload, self._name)
             parcels.append(Parcel(envelope, channel, outgoing, lock, self._track))

@@ -24,7 +24,7 @@ async def send(envelope: Envelope, call_next: Next) -> Envelope:
         this.batch += (*queued, *immediate)
         return envelope
     if queued:
-        envelope = await deliver(this.scope, queued)
+        envelope = await deliver(this.scope.app, queued)
     for handle_now in immediate:
         envelope = envelope.with_stamps(*await handle_now())
     return envelope
