@@ -24,6 +24,7 @@ Start: TypeAlias = Callable[[Sequence[Any]], InFlight[Sequence[Any]] | None]
 
 _SMALL = 48 << 10
 """Bytes that a socket's buffer takes at once."""
+_REST_OF_ANSWER = 0.05
 _NEAR = 0.001
 """Seconds. With a broker any further away, an early start would only cost a second round trip."""
 
@@ -107,18 +108,20 @@ class _Lane:
         if not (items and (flight := self._sender.start(items))):
             return False
         landing = (flight, bursts, len(items), now)
-        self.loop.add_reader(flight.socket, self._land, *landing)
-        self._in_flight = self.loop.call_later(bursts[0].deadline - now, self._land, *landing)
+        self.loop.add_reader(flight.socket, self._land, *landing, _REST_OF_ANSWER)
+        self._in_flight = self.loop.call_later(bursts[0].deadline - now, self._land, *landing, 0)
         return True
 
-    def _land(self, flight: InFlight[Sequence[Any]], bursts: list[Burst], count: int, left_at: float) -> None:
+    def _land(
+        self, flight: InFlight[Sequence[Any]], bursts: list[Burst], count: int, left_at: float, wait: float
+    ) -> None:
         """The answer has come, or its time is up."""
         assert self._in_flight
         self.loop.remove_reader(flight.socket)
         self._in_flight.cancel()
         self._in_flight = None
         try:
-            results = flight.finish()
+            results = flight.finish(wait)
         except Exception as error:
             results = all_failed(error, count)
         if results is None:

@@ -89,15 +89,17 @@ class InFlight(Struct, Generic[T]):
 
     socket: int
     """The descriptor that becomes readable when the answer comes."""
-    finish: Callable[[], T | None]
-    """Called once, on the event loop, when `socket` is readable or the time is up.
+    finish: Callable[[float], T | None]
+    """Called once, on the event loop, with the seconds that it may still wait: a few hundredths if `socket`
+    is readable, and none if the time is up.
 
     None means that the request had no effect, and is to be made again in the blocking way.
     """
 
     def then(self, read: Callable[[T], U]) -> "InFlight[U]":
         """The same request, with `read` applied to its answer."""
-        return InFlight(self.socket, lambda: None if (answer := self.finish()) is None else read(answer))
+        finish = self.finish
+        return InFlight(self.socket, lambda wait: None if (answer := finish(wait)) is None else read(answer))
 
 
 class Transport(ABC):

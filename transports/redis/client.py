@@ -19,7 +19,6 @@ from .topology import Primary, topology_of
 _PASSING = ("LOADING", "TRYAGAIN", "CLUSTERDOWN", "MASTERDOWN", "BUSY")
 _DEMOTED = re.compile(r"^MOVED |^UNBLOCKED |(^|-)READONLY ")  # Redis 6 wraps an error from inside a script
 _UNBLOCK_TIMEOUT = 0.25
-_REST_OF_ANSWER = 0.05
 
 
 class Script:
@@ -107,9 +106,9 @@ class Client:
             return None
         return InFlight(connection.socket, partial(self._finish, pool, connection))
 
-    def _finish(self, pool: Pool, connection: Connection) -> Any:
+    def _finish(self, pool: Pool, connection: Connection, wait: float) -> Any:
         try:
-            return connection.finish(monotonic() + _REST_OF_ANSWER * connection.is_readable())
+            return connection.finish(monotonic() + wait)
         except ErrorReply:
             return None
         except TransportError as error:

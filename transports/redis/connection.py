@@ -144,13 +144,10 @@ class Connection:
             self._timeout = 0.95 * left
             self._socket.settimeout(self._timeout)
 
-    def is_stale(self, trusted_for: float) -> bool:
+    def is_stale(self) -> bool:
         """An idle connection with something to read has been closed by the server."""
         idle = monotonic() - self.last_used
-        return idle >= trusted_for and (idle > _DISCARD_AFTER or self.is_readable())
-
-    def is_readable(self) -> bool:
-        return bool(self._poll.poll(0))
+        return idle > _CHECK_AFTER and (idle > _DISCARD_AFTER or bool(self._poll.poll(0)))
 
     @property
     def is_open(self) -> bool:
@@ -178,15 +175,15 @@ class Pool:
         self._closed = False
 
     def take(self, deadline: float) -> Connection:
-        return self.take_idle(_CHECK_AFTER) or Connection(self._endpoint, self._login, deadline)
+        return self.take_idle() or Connection(self._endpoint, self._login, deadline)
 
-    def take_idle(self, trusted_for: float = 0) -> Connection | None:
+    def take_idle(self) -> Connection | None:
         while True:
             try:
                 connection = self._idle.pop()
             except IndexError:
                 return None
-            if not connection.is_stale(trusted_for):
+            if not connection.is_stale():
                 return connection
             connection.close()
 
