@@ -2,8 +2,9 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
+from itertools import accumulate
 from typing import Any, ClassVar, TypeAlias
 
 from msgspec import json
@@ -61,3 +62,13 @@ class Database(ABC):
 def to_json(value: object) -> str:
     """A whole batch as one parameter, which is far quicker than binding each value."""
     return json.encode(value).decode()
+
+
+def join_blobs(blobs: Iterable[bytes]) -> tuple[bytes, list[tuple[int, int]]]:
+    """All as one value, and each one's (start, size) for SQL's `substr` to cut it out.
+
+    There is always a first byte, as SQLite's `substr` gives NULL for an empty blob.
+    """
+    parts = list(blobs)
+    sizes = list(map(len, parts))
+    return b"".join([b"\0", *parts]), list(zip(accumulate(sizes, initial=2), sizes, strict=False))

@@ -6,7 +6,6 @@ each statement carry its own settings, and so leave no state behind for a pooler
 
 import re
 import selectors
-import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -20,6 +19,7 @@ from psycopg.adapt import PyFormat, Transformer
 from psycopg.pq import DiagnosticField, ExecStatus, Format
 from psycopg.pq.abc import PGresult
 
+from ..background import in_background
 from .database import Deadline, Rows, Session
 
 _PARAMETER = re.compile(r"'[^']*'|(?<!:):([a-z_]\w*)")
@@ -48,19 +48,12 @@ class PostgresSession(Session):
     @classmethod
     def open(cls, options: Mapping[str, Any], settings: Mapping[str, str], deadline: Deadline) -> Self:
         """In a thread, because `connect_timeout` is whole seconds for each host and leaves out DNS."""
-        opened = Future[Self]()
-
-        def connect() -> None:
-            try:
-                opened.set_result(cls(psycopg.connect(**options, autocommit=True), settings))
-            except Exception as error:
-                opened.set_exception(error)
+        opened = in_background(lambda: cls(psycopg.connect(**options, autocommit=True), settings))
 
         def discard(late: Future[Self]) -> None:
             if not late.exception():
                 late.result().close()
 
-        threading.Thread(target=connect, name="messenger-postgres-connect", daemon=True).start()
         try:
             return opened.result(deadline.remaining)
         except BaseException:

@@ -1,13 +1,12 @@
 """`sqlite:///file.db` as a store. As in the queue, a batch goes in as one value and comes out as one row."""
 
-from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from collections.abc import Sequence
 
 from msgspec import json
 
 from messenger.store import Applied, Change
 
-from .database import Prepare, Session, to_json
+from .database import Prepare, Session, join_blobs, to_json
 from .schema import Schema
 from .sqlite_database import SqliteDatabase, database_path
 from .store import SqlStore, lifetime
@@ -60,7 +59,7 @@ class SqliteStore(SqlStore):
                 if change.applies_to(held[key]):
                     held[key], last[key] = change.value if lifetime(change) else None, change
             if deleted := [key for key in last if held[key] is None]:
-                packed, spans = _pack(deleted)
+                packed, spans = join_blobs(deleted)
                 session.run(_DELETE, keys=packed, spans=to_json(spans))
             if kept := {key: change for key, change in last.items() if held[key] is not None}:
                 _put(session, kept, before.now)
@@ -70,7 +69,7 @@ class SqliteStore(SqlStore):
 
 
 def _look_up(session: Session, keys: Sequence[bytes]) -> Applied:
-    packed, spans = _pack(keys)
+    packed, spans = join_blobs(keys)
     ((now, rows),) = session.run(_READ, keys=packed, spans=to_json(spans))
     found: list[bytes | None] = [None] * len(keys)
     for position, value in json.decode(rows):
@@ -79,17 +78,10 @@ def _look_up(session: Session, keys: Sequence[bytes]) -> Applied:
 
 
 def _put(session: Session, changes: dict[bytes, Change], now: float) -> None:
-    keys, key_spans = _pack(changes)
-    values, value_spans = _pack(change.value or b"" for change in changes.values())
+    keys, key_spans = join_blobs(changes)
+    values, value_spans = join_blobs(change.value or b"" for change in changes.values())
     spans = [
         (*key, *value, lifetime(change))
         for key, value, change in zip(key_spans, value_spans, changes.values(), strict=True)
     ]
     session.run(_PUT, keys=keys, values=values, spans=to_json(spans), now=now)
-
-
-def _pack(strings: Iterable[bytes]) -> tuple[bytes, list[tuple[int, int]]]:
-    """One blob, and each string's (start, size). It has a first byte, as `substr` makes an empty one NULL."""
-    parts = list(strings)
-    sizes = list(map(len, parts))
-    return b"".join([b"\0", *parts]), list(zip(accumulate(sizes, initial=2), sizes, strict=False))

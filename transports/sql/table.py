@@ -25,7 +25,7 @@ from messenger.transport import (
     TransportSettings,
 )
 
-from .database import Database, Deadline, Session
+from .database import Database, Deadline, Session, join_blobs
 from .schema import Schema
 
 T = TypeVar("T")
@@ -178,14 +178,10 @@ class SqlTransport(Transport):
 
 
 def pack(messages: Iterable[Outgoing]) -> tuple[bytes, list[tuple[int, int, float]]]:
-    """All the payloads as one value, and each one's (start, size, delay) for SQL's `substr` to cut it out."""
-    # SQLite's substr gives NULL for an empty blob, so there is always a first byte.
-    payloads, spans, start = [b"\0"], [], 2
-    for message in messages:
-        payloads.append(message.payload)
-        spans.append((start, size := len(message.payload), message.delay))
-        start += size
-    return b"".join(payloads), spans
+    """The payloads joined, and each one's (start, size, delay)."""
+    listed = list(messages)
+    payloads, spans = join_blobs([message.payload for message in listed])
+    return payloads, [(*span, message.delay) for span, message in zip(spans, listed, strict=True)]
 
 
 def batches(items: Sequence[T], sizes: Sequence[int]) -> Iterator[Sequence[T]]:

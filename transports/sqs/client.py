@@ -5,7 +5,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -18,6 +17,7 @@ from messenger.batching import in_batches
 from messenger.errors import LeaseLost, Refused, TransportError
 from messenger.transport import TransportSettings
 
+from ..background import in_background
 from .address import LONGEST_POLL, Address
 
 T = TypeVar("T")
@@ -37,20 +37,6 @@ class Description(NamedTuple):
 
 class NoSuchQueue(Refused):
     pass
-
-
-def in_background(work: Callable[[], T]) -> Future[T]:
-    """On a daemon thread, because an executor would make the process wait for a long poll before it exits."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="messenger-sqs", daemon=True).start()
-    return future
 
 
 def entry_size(entry: Json) -> int:

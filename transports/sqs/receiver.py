@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from messenger.errors import LeaseLost, TransportError
 from messenger.transport import Outgoing, Results
 
+from ..background import in_background
 from .acks import LINGER, Acks
-from .client import BATCH, PARALLEL_CALLS, in_background
+from .client import BATCH, PARALLEL_CALLS
 from .holding import Holding
 from .message import Received
 from .queue import Queue
