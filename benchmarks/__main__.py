@@ -49,7 +49,7 @@ def _names(entrants: str) -> set[str]:
     "--only", metavar="PATTERN", default="", help="Rows whose name matches this regular expression."
 )
 @click.option("--entrants", metavar="A,B", default="", help=f"Some of: {', '.join(EVERYONE)}.")
-@click.option("--repeat", type=click.IntRange(1), help="Runs of each.  [default: 3; 1 for the profile]")
+@click.option("--repeat", type=click.IntRange(1), default=3, show_default=True, help="Runs of each.")
 @click.option(
     "--scale", type=click.FloatRange(0, min_open=True), default=1.0, help="Multiplies times and counts."
 )
@@ -66,7 +66,7 @@ def main(
     part: str,
     only: str,
     entrants: str,
-    repeat: int | None,
+    repeat: int,
     all_setups: bool,
     write: bool,
     results: Path,
@@ -91,7 +91,7 @@ def main(
                 if broker != (broker := lanes[0].job.broker):
                     venue.stop_servers()
                 started = time.monotonic()
-                fresh[row.name] = run_row(venue, row, lanes, repeat or (3 if part == "race" else 1))
+                fresh[row.name] = run_row(venue, row, lanes, repeat)
                 click.echo(f"{row.name}: {row.title} (took {time.monotonic() - started:.0f} s)")
                 click.echo(report.details(fresh[row.name]) + "\n")
                 if keep:

@@ -23,6 +23,7 @@ from .roster import MESSENGER
 from .rows import Row
 from .stage import Lane
 
+_BROKERS = {"redis": "Redis", "sqlite": "SQLite", "postgres": "PostgreSQL", "rabbitmq": "RabbitMQ"}
 _STREAM = MESSENGER.backlog["redis"]
 _WITH_DELAYED = f"{_STREAM} {_STREAM}:delayed"
 _WIDE = " ".join(f"messenger:{{{QUEUE}{number}}}" for number in range(50))
@@ -128,7 +129,7 @@ PROFILE = [
         "memory-million",
         "Memory over a million messages, of which a tenth fail",
         to_the_end,
-        run("1,000,000", 1_000_000, place=_WITH_DELAYED, variant="failing_one_in", size=10),
+        run("a million", 1_000_000, place=_WITH_DELAYED, variant="failing_one_in", size=10),
         targets={"growth": None, "pss": None, "rate": None},
     ),
     case(
@@ -158,13 +159,13 @@ PROFILE = [
     *(
         case(
             f"idle-{name}",
-            f"An idle worker on {name}",
+            f"An idle worker on {title}",
             idle,
-            run(name, broker=name),
+            run(title, broker=name),
             targets={"requests": None},
             ceilings={"idle": 1},
         )
-        for name in ("redis", "sqlite", "postgres", "rabbitmq")
+        for name, title in _BROKERS.items()
     ),
     case(
         "quorum",

@@ -74,7 +74,7 @@ def _summary_lines(row: Result, subject: Result, title: str) -> Iterator[list[st
         if found := compare(row, subject, figure):
             mark = " †" if found.rival["caveat"] else ""
             line[2] = f"{found.rival['label']}{mark}: {_shown(found.rival, figure)}"
-            line[4] = f"{found.ratio:.2f}x"
+            line[4] = f"{found.ratio:.{2 if found.ratio >= 0.1 else 3}f}x"
             if target := row["targets"].get(figure):
                 line[5] = f"{target:g}x, {_verdict(found.ratio >= target)}{unsure}"
         yield line
@@ -84,7 +84,15 @@ def _summary_lines(row: Result, subject: Result, title: str) -> Iterator[list[st
 
 
 def _title(row: Result, subject: Result) -> str:
-    return f"{row['title']}" + ("" if subject["label"].startswith("Messenger") else f": {subject['label']}")
+    title, label = row["title"], subject["label"]
+    return str(title) if label.startswith("Messenger") or label in title else f"{title}: {label}"
+
+
+def _table(lines: list[list[str]], headers: list[str]) -> str:
+    """Without the columns that are empty."""
+    used = [index for index in range(len(headers)) if any(line[index] for line in lines)]
+    kept = [[line[index] for index in used] for line in (headers, *lines)]
+    return tabulate(kept[1:], kept[0], "github", disable_numparse=True)
 
 
 def summary(rows: Mapping[str, Result], against: str) -> str:
@@ -93,8 +101,8 @@ def summary(rows: Mapping[str, Result], against: str) -> str:
         subjects = [lane for lane in row["lanes"] if lane["role"] == "subject"]
         for subject in subjects:
             lines += [(line + [""] * 4)[:6] for line in _summary_lines(row, subject, _title(row, subject))]
-    headers = ["Work", "Messenger", against, "Limit", "Times better", "Target"]
-    return tabulate(lines, headers, "github", disable_numparse=True)
+    headers = ["Work", "Messenger", against, "Limit", "Ratio", "Target"]
+    return _table(lines, headers)
 
 
 def details(row: Result) -> str:
@@ -109,9 +117,7 @@ def details(row: Result) -> str:
             spread = " to ".join(ends)
         setup = f"`{lane['setup']}`" if lane["setup"] else ""
         lines.append([lane["label"], shown, spread, setup, f"† {lane['caveat']}" if lane["caveat"] else ""])
-    return tabulate(
-        lines, ["Entrant", "Median", "Range", "Worker's setup", ""], "github", disable_numparse=True
-    )
+    return _table(lines, ["Entrant", "Median", "Range", "Worker's setup", "Note"])
 
 
 def write_chart(rows: Mapping[str, Result], file: Path) -> None:
