@@ -3,7 +3,6 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeAlias
 
@@ -11,9 +10,7 @@ from .batching import BATCH_BYTES, BATCH_MESSAGES
 from .bursts import Burst
 from .errors import Refused
 
-Done: TypeAlias = Callable[[Burst, Sequence[Any]], None]
-"""Called on the burst's loop, with results that start at its first item."""
-_Queue: TypeAlias = SimpleQueue[tuple[Burst, Done] | None]
+_Queue: TypeAlias = SimpleQueue[Burst | None]
 
 
 class SenderThread:
@@ -24,14 +21,21 @@ class SenderThread:
         self._name = f"messenger-send-{name}"
         self._lock = threading.Lock()
         self._running: tuple[threading.Thread, _Queue] | None = None
+        self.not_to_overtake: set[Burst] = set()
+        """Each is removed once it has its results."""
 
-    def put(self, burst: Burst, done: Done) -> None:
+    def put(self, burst: Burst) -> None:
         with self._lock:
             if self._running is None:
                 queue: _Queue = SimpleQueue()
-                self._running = threading.Thread(None, self._run, self._name, [queue], daemon=True), queue
-                self._running[0].start()
-            self._running[1].put((burst, done))
+                thread = threading.Thread(None, self._run, self._name, [queue], daemon=True)
+                try:
+                    thread.start()
+                except RuntimeError as error:
+                    self._report(burst, [Refused(str(error))] * burst.count)
+                    return
+                self._running = thread, queue
+            self._running[1].put(burst)
 
     def close(self) -> None:
         """Finishes what is queued first. The next `put` starts a new thread."""
@@ -46,21 +50,40 @@ class SenderThread:
             pass
 
     def _write_next_batch(self, queue: _Queue) -> bool:
-        batch: list[tuple[Burst, Done, int]] = []
-        items: list[Any] = []
-        size = 0
-        while queued := queue.get():
-            burst, done = queued
-            if burst.deadline <= time.monotonic():
-                too_late = [Refused("its turn did not come in time")] * burst.count
-                burst.mailbox.post(partial(done, burst, too_late))
+        batch: list[Burst] = []
+        count = size = 0
+        while burst := queue.get():
+            if burst.flight:
+                self._write_batch(batch)  # first, as their deadlines are earlier
+                batch = []
+            if burst.flight and (results := burst.finish_flight(_seconds_until(burst.deadline))):
+                self._report(burst, results)
             else:
-                batch.append((burst, done, len(items)))
-                items += burst.wanted_items()
-                size += burst.size
-            if queue.empty() or len(items) >= BATCH_MESSAGES or size >= BATCH_BYTES:
+                batch.append(burst)
+                count, size = count + burst.count, size + burst.size
+            if queue.empty() or count >= BATCH_MESSAGES or size >= BATCH_BYTES:
                 break
-        results = self._write(items, max(batch[0][0].deadline - time.monotonic(), 0.001)) if items else ()
-        for burst, done, start in batch:
-            burst.mailbox.post(partial(done, burst, results[start:] if start else results))
-        return queued is not None
+        self._write_batch(batch)
+        return burst is not None
+
+    def _write_batch(self, batch: list[Burst]) -> None:
+        starts: dict[Burst, int] = {}
+        items: list[Any] = []
+        now = time.monotonic()
+        for burst in batch:
+            if burst.deadline <= now:
+                self._report(burst, [Refused("its turn did not come in time")] * burst.count)
+            else:
+                starts[burst] = len(items)
+                items += burst.wanted_items()
+        results = self._write(items, _seconds_until(min([b.deadline for b in starts]))) if items else ()
+        for burst, start in starts.items():
+            self._report(burst, results[start:] if start else results)
+
+    def _report(self, burst: Burst, results: Sequence[Any]) -> None:
+        self.not_to_overtake.discard(burst)
+        burst.report(burst, results)
+
+
+def _seconds_until(deadline: float) -> float:
+    return max(deadline - time.monotonic(), 0.001)

@@ -90,8 +90,8 @@ class InFlight(Struct, Generic[T]):
     socket: int
     """The descriptor that becomes readable when the answer comes."""
     finish: Callable[[float], T | None]
-    """Called once, on the event loop, with the seconds that it may still wait: a few hundredths if `socket`
-    is readable, and none if the time is up.
+    """Takes the seconds that it may wait. The event loop allows none: unless the whole answer is there, it
+    raises BlockingIOError, and is called once more, on a thread.
 
     None means that the request had no effect, and is to be made again in the blocking way.
     """

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Sequence
 from math import inf
 from pathlib import Path
 
@@ -64,23 +64,20 @@ class SharedState:
             return [found for part in parts for found in await self.apply(part)]
         if not changes:
             return ()
-        results = self._write(changes, self.timeout) if is_driven() else await self._queue(changes)
+        if is_driven():
+            results = self._write(changes, self.timeout)
+        else:
+            results = await self._sender.send(changes, _size(changes))
         if isinstance(results[0], TransportError):
             raise TransportError(self.explain(results[0]))
         return results  # type: ignore[return-value]
-
-    def _queue(self, changes: Sequence[Change]) -> Awaitable[Sequence[Found | TransportError]]:
-        size = 0
-        for change in changes:
-            size += len(change.value or b"")
-        return self._sender.send(changes, size)
 
     def apply_regardless(self, changes: Sequence[Change]) -> None:
         """For a caller that is being cancelled: it goes ahead of the caller's next call, or not at all."""
         if changes and is_driven():
             self._write(changes, min(self.timeout, 1))
         elif changes:
-            self._queue(changes)
+            self._sender.send_regardless(changes, _size(changes))
 
     def _write(self, changes: Sequence[Change], timeout: float) -> Sequence[Found | TransportError]:
         began = time.monotonic()
@@ -117,3 +114,10 @@ class SharedState:
     def close(self) -> None:
         self._sender.close()
         self.store.close()
+
+
+def _size(changes: Sequence[Change]) -> int:
+    size = 0
+    for change in changes:
+        size += len(change.value or b"")
+    return size

@@ -5,6 +5,7 @@ import json
 import random
 import time
 from dataclasses import dataclass
+from unittest.mock import Mock
 
 import pytest
 import uvloop
@@ -12,6 +13,8 @@ from messenger.transports.redis import RedisTransport
 from messenger.transports.redis.store import RedisStore
 
 from messenger import DuplicateStamp, TransportError, Unique
+from messenger.store import Change
+from tests.servers.process import eventually
 from tests.servers.proxy import Proxy
 from tests.servers.redis import RedisServer
 
@@ -56,9 +59,9 @@ def stored(server):
     return [json.loads(fields[b"message"])["body"]["number"] for _, fields in entries]
 
 
-async def start(bus, number):
+async def start(bus, number, **options):
     """A dispatch that has been written, if it can be."""
-    task = asyncio.create_task(bus.dispatch(Note(number)))
+    task = asyncio.create_task(bus.dispatch(Note(number), **options))
     for _ in range(3):
         await asyncio.sleep(0)
     return task
@@ -180,6 +183,61 @@ def test_a_caller_cancelled_before_its_turn_sends_nothing(run, server, proxy, co
 
     run(main())
     assert stored(server) == [0, 2]
+
+
+@pytest.mark.parametrize("closes", [False, True])
+def test_a_dispatch_that_ends_with_its_loop_frees_its_key(run, server, proxy, connect, closes):
+    bus, unique = connect(server.dsn, store=proxy.route(server.dsn)), Unique("{number}")
+    bus.status_sync("none")
+    proxy.stall()
+    run(start(bus, 0, unique=unique))
+    proxy.resume()
+    eventually(lambda: b"cmdstat_set" in server.call("INFO", "commandstats"))
+    if closes:
+        bus.close_sync()
+    assert not run(bus.dispatch(Note(0), unique=unique)).last(DuplicateStamp)
+    assert stored(server) == [0]
+
+
+def test_a_long_answer_may_come_slowly(run, server, proxy, connect):
+    store, value = connect(server.dsn, store=proxy.route(server.dsn)).load().flow.store, b"x" * 200_000
+
+    async def main():
+        await store.apply([Change("long", value, 60)])
+        proxy.latency = 0.08
+        return await store.apply([Change.read("long")])
+
+    assert run(main()) == [value]
+
+
+def test_an_answer_that_comes_in_pieces_is_shared_out_rightly(run, server, connect):
+    store, value = connect(server.dsn, store=server.dsn).load().flow.store, b"x" * 20_000_000
+
+    async def main():
+        await store.apply([Change("long", value, 60)])
+        return await asyncio.gather(*(store.apply([Change.read(key)]) for key in ("long", "none")))
+
+    assert run(main()) == [[value], [None]]
+
+
+def test_a_transport_that_breaks_while_starting_leaves_nobody_waiting(run, server, connect, monkeypatch):
+    bus = connect(server.dsn)
+    monkeypatch.setattr(RedisTransport, "start_send", lambda *_: 1 / 0)
+    with pytest.raises(TransportError, match="ZeroDivisionError"):
+        run(asyncio.wait_for(bus.dispatch(Note(0)), 5))
+
+
+def test_a_thread_that_cannot_start_fails_only_that_dispatch(run, server, connect, monkeypatch):
+    bus, large = connect(server.dsn), Note(0, "x" * 60_000)
+
+    async def main():
+        with monkeypatch.context() as patch, pytest.raises(TransportError, match="can't start"):
+            patch.setattr("threading.Thread.start", Mock(side_effect=RuntimeError("can't start new thread")))
+            await bus.dispatch(large)
+        await bus.dispatch(large)
+
+    run(asyncio.wait_for(main(), 5))
+    assert stored(server) == [0]
 
 
 def test_a_subclass_that_changes_send_sees_every_message(run, server, connect, monkeypatch):

@@ -108,13 +108,13 @@ class Client:
 
     def _finish(self, pool: Pool, connection: Connection, wait: float) -> Any:
         try:
-            return connection.finish(monotonic() + wait)
+            reply = connection.finish(monotonic() + wait if wait else None)
         except ErrorReply:
-            return None
+            reply = None
         except TransportError as error:
             raise self._named(error) from None
-        finally:
-            pool.give_back(connection)
+        pool.give_back(connection)
+        return reply
 
     def unblock(self) -> None:
         """End the `blocking` call as if it had timed out, if the server allows that."""

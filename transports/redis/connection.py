@@ -117,7 +117,8 @@ class Connection:
             self.close()
             raise
 
-    def finish(self, deadline: float, unsent: bytes = b"") -> Any:
+    def finish(self, deadline: float | None, unsent: bytes = b"") -> Any:
+        """With no deadline it never waits. It raises BlockingIOError instead, and can be called again."""
         try:
             if unsent:
                 self._limit_wait(deadline)
@@ -125,6 +126,8 @@ class Connection:
             self._limit_wait(deadline)
             reply = self._redis.read_response(disconnect_on_error=False)
         except (redis.RedisError, OSError) as error:
+            if deadline is None and isinstance(error.__context__, BlockingIOError):
+                raise BlockingIOError from None
             code = getattr(error, "status_code", None) or ""
             if code or isinstance(error, redis.ResponseError):
                 text = str(error).removeprefix(code).partition(", with args")[0]  # they may be a payload
@@ -137,9 +140,9 @@ class Connection:
         self.last_used = monotonic()
         return reply
 
-    def _limit_wait(self, deadline: float) -> None:
+    def _limit_wait(self, deadline: float | None) -> None:
         # Setting a timeout is a system call, so one that is a little short is kept.
-        left = _seconds_until(deadline)
+        left = 0 if deadline is None else _seconds_until(deadline)
         if not 0.9 * left <= self._timeout <= left:
             self._timeout = 0.95 * left
             self._socket.settimeout(self._timeout)
