@@ -57,7 +57,7 @@ class Sender(Generic[Item, Result]):
         return lane.add(items, size)
 
     def send_regardless(self, items: Sequence[Item], size: int) -> None:
-        """Nobody waits for these. They are written even if the loop ends, and before any loop's next call."""
+        """Nobody waits for these. They are written even if the loop ends."""
         self.send(items, size)
         self._local.lane.leave_all_to_thread()
 
@@ -100,9 +100,7 @@ class _Lane:
         bursts = [self._stop_watching()] if self._in_flight else []
         bursts += filter(None, [*self._waiting, self._gathering])
         self._waiting, self._gathering = [], None
-        # This empty one is last, so it stands for those that the thread already has, too.
-        self._sender.thread.not_to_overtake.add(last := Burst(self._sender.timeout, self._post))
-        self._hand_to_thread([*bursts, last])
+        self._hand_to_thread(bursts)
 
     def _seal(self) -> None:
         if self._gathering:
@@ -110,7 +108,7 @@ class _Lane:
             self._gathering = None
         if self._waiting and not self._in_flight:
             bursts, self._waiting = self._waiting, []
-            if self._at_thread or self._sender.thread.not_to_overtake or not self._take_off(bursts):
+            if self._at_thread or not self._take_off(bursts):
                 self._hand_to_thread(bursts)
 
     def _take_off(self, bursts: list[Burst]) -> bool:

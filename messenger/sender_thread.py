@@ -21,8 +21,6 @@ class SenderThread:
         self._name = f"messenger-send-{name}"
         self._lock = threading.Lock()
         self._running: tuple[threading.Thread, _Queue] | None = None
-        self.not_to_overtake: set[Burst] = set()
-        """Each is removed once it has its results."""
 
     def put(self, burst: Burst) -> None:
         with self._lock:
@@ -32,7 +30,7 @@ class SenderThread:
                 try:
                     thread.start()
                 except RuntimeError as error:
-                    self._report(burst, [Refused(str(error))] * burst.count)
+                    burst.report(burst, [Refused(str(error))] * burst.count)
                     return
                 self._running = thread, queue
             self._running[1].put(burst)
@@ -57,7 +55,7 @@ class SenderThread:
                 self._write_batch(batch)  # first, as their deadlines are earlier
                 batch = []
             if burst.flight and (results := burst.finish_flight(_seconds_until(burst.deadline))):
-                self._report(burst, results)
+                burst.report(burst, results)
             else:
                 batch.append(burst)
                 count, size = count + burst.count, size + burst.size
@@ -72,17 +70,13 @@ class SenderThread:
         now = time.monotonic()
         for burst in batch:
             if burst.deadline <= now:
-                self._report(burst, [Refused("its turn did not come in time")] * burst.count)
+                burst.report(burst, [Refused("its turn did not come in time")] * burst.count)
             else:
                 starts[burst] = len(items)
                 items += burst.wanted_items()
         results = self._write(items, _seconds_until(min([b.deadline for b in starts]))) if items else ()
         for burst, start in starts.items():
-            self._report(burst, results[start:] if start else results)
-
-    def _report(self, burst: Burst, results: Sequence[Any]) -> None:
-        self.not_to_overtake.discard(burst)
-        burst.report(burst, results)
+            burst.report(burst, results[start:] if start else results)
 
 
 def _seconds_until(deadline: float) -> float:

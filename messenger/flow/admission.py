@@ -24,12 +24,18 @@ _STAMPS: dict[str, type[Stamp]] = {stamp.wire_name: stamp for stamp in (LockStam
 
 async def admit(shared: SharedState, parcels: Sequence["Parcel"], held: bool) -> None:
     """Marks the duplicates. `held` parcels wait for a handler to finish, so their locks must last longer."""
-    unique = [(parcel, parcel.lock) for parcel in parcels if parcel.lock]
     sending = 2 * parcels[0].channel.section.send_timeout + len(parcels) * _SECONDS_A_MESSAGE
-    changes = [locks.take(lock, lock.ttl + sending if held else sending) for _, lock in unique]
+    claims: list[tuple[Parcel, LockStamp, bytes | None]] = [(p, p.lock, None) for p in parcels if p.lock]
+    for _, lock, _ in claims:
+        shared.abandoned.discard(lock)  # a handler's next run has the same owner
     try:
-        for (parcel, _), change, found in zip(unique, changes, await shared.apply(changes), strict=True):
-            parcel.duplicate = not change.applies_to(found)
+        while claims:
+            changes = [locks.take(lock, lock.ttl * held + sending, over) for _, lock, over in claims]
+            answers, claims = zip(claims, changes, await shared.apply(changes), strict=True), []
+            for (parcel, lock, _), change, found in answers:
+                parcel.duplicate = not change.applies_to(found)
+                if parcel.duplicate and found in shared.abandoned:
+                    claims.append((parcel, lock, found))
         await shared.apply(
             [
                 change
@@ -51,17 +57,21 @@ async def admit(shared: SharedState, parcels: Sequence["Parcel"], held: bool) ->
 
 def withdraw(shared: SharedState, parcels: Sequence["Parcel"]) -> None:
     """The dispatch was cut short. Were its keys kept, the caller's retry would be dropped as a duplicate."""
-    shared.apply_regardless([locks.free(parcel.lock) for parcel in parcels if parcel.lock])
+    given_up = [parcel.lock for parcel in parcels if parcel.lock]
+    for lock in given_up:
+        shared.abandoned.add(lock)
+    shared.apply_regardless([locks.free(lock) for lock in given_up])
 
 
 async def account(shared: SharedState, outcomes: Sequence[tuple["Parcel", TransportError | None]]) -> None:
     """A send in doubt frees its key too: a second copy is better than a retry dropped as a duplicate."""
     changes: list[Change] = []
     for parcel, error in outcomes:
-        if parcel.lock:
-            changes.append(
-                locks.free(parcel.lock) if error else locks.confirm(parcel.lock, parcel.message.delay)
-            )
+        if parcel.lock and error:
+            shared.abandoned.add(parcel.lock)
+            changes.append(locks.free(parcel.lock))
+        elif parcel.lock:
+            changes.append(locks.confirm(parcel.lock, parcel.message.delay))
         if parcel.track and isinstance(error, Refused):
             changes.append(tracking.erase(parcel.envelope.message_id, parcel.track, parcel.lock))
     try:

@@ -5,6 +5,7 @@ in between thus blocks the key for seconds, not for the whole `ttl`.
 """
 
 import os
+from collections import OrderedDict
 from typing import Any
 
 from ..durations import to_seconds
@@ -13,6 +14,8 @@ from ..policies import Unique
 from ..stamps import LockStamp
 from ..store import Change
 from .keys import digest, template
+
+_REMEMBERED = 10_000
 
 
 def new_lock(unique: Unique, name: str, message: Any, body: bytes, held_by: Pass | None) -> LockStamp:
@@ -31,9 +34,31 @@ def _values(lock: LockStamp) -> tuple[bytes, bytes]:
     return f"{lock.owner}?".encode(), lock.owner.encode()
 
 
-def take(lock: LockStamp, seconds: float) -> Change:
+class Abandoned:
+    """The latest provisional locks that this process gave up, but that the store may still hold.
+
+    A retry takes such a lock over. Otherwise it would be dropped as the duplicate of a message never sent.
+    """
+
+    def __init__(self) -> None:
+        self._values: OrderedDict[bytes, None] = OrderedDict()
+
+    def __contains__(self, found: bytes | None) -> bool:
+        return found in self._values
+
+    def add(self, lock: LockStamp) -> None:
+        self._values[_values(lock)[0]] = None
+        if len(self._values) > _REMEMBERED:
+            self._values.popitem(last=False)
+
+    def discard(self, lock: LockStamp) -> None:
+        if self._values:
+            self._values.pop(_values(lock)[0], None)
+
+
+def take(lock: LockStamp, seconds: float, over: bytes | None = None) -> Change:
     provisional, _ = _values(lock)
-    return Change(lock.key, provisional, seconds, expect=(None, provisional))
+    return Change(lock.key, provisional, seconds, expect=(None, over or provisional))
 
 
 def confirm(lock: LockStamp, delay: float) -> Change:

@@ -16,6 +16,7 @@ from ..plugins import find_store
 from ..sender import Sender
 from ..store import Applied, Change
 from ..transport import InFlight, TransportSettings, all_failed
+from .locks import Abandoned
 
 Found = bytes | None
 
@@ -34,6 +35,7 @@ class SharedState:
             auto_setup=section.auto_setup,
             folder=folder,
         )
+        self.abandoned = Abandoned()
         self.reset()
         reset_after_fork(self)
 
@@ -73,7 +75,7 @@ class SharedState:
         return results  # type: ignore[return-value]
 
     def apply_regardless(self, changes: Sequence[Change]) -> None:
-        """For a caller that is being cancelled: it goes ahead of the caller's next call, or not at all."""
+        """For a caller that is being cancelled, and cannot wait for the answer."""
         if changes and is_driven():
             self._write(changes, min(self.timeout, 1))
         elif changes:

@@ -3,6 +3,7 @@ import json
 import sys
 import threading
 from dataclasses import dataclass, field
+from unittest.mock import Mock
 
 import pytest
 
@@ -240,6 +241,27 @@ async def test_a_cancelled_dispatch_does_not_block_its_retry(make_bus):
         await asyncio.wait([attempt])
         await bus.dispatch(Task(steps), unique=BY_N)
     assert {json.loads(entry.payload)["body"]["n"] for entry in waiting(bus)} == set(range(40))
+
+
+@pytest.mark.parametrize("failing", ["store", "broker"])
+def test_a_retry_takes_over_a_key_that_an_outage_left_held(make_bus, monkeypatch, failing):
+    def apply_once_then_fail(changes, timeout):
+        patch.setattr(store, "apply", Mock(side_effect=TransportError("down")))
+        applied = apply(changes, timeout)
+        if failing == "store":
+            raise TransportError("no answer")
+        return applied
+
+    bus = make_bus()
+    store = bus.load().flow.store.store
+    apply = store.apply
+    with monkeypatch.context() as patch, pytest.raises(TransportError):
+        patch.setattr(store, "apply", apply_once_then_fail)
+        patch.setattr(bus.load().channels["q"].transport, "send", Mock(side_effect=TransportError("down")))
+        send(bus)
+    retries = bus.dispatch_many_sync([Task(1), Task(1)], unique=BY_N)
+    assert [*map(accepted, retries), send(bus)] == [True, False, False]
+    assert len(waiting(bus)) == 1
 
 
 def test_a_worker_process_refuses_a_store_that_its_senders_cannot_share(project):
