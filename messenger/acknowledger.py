@@ -38,6 +38,7 @@ class Acknowledger:
         self._decided, self._error = True, error
 
     def raise_unless_acked(self) -> None:
+        __tracebackhide__ = True
         if not self._decided:
             raise MessengerError("the handler took an Acknowledger but called none of ack(), retry(), fail()")
         if self._error:

@@ -2,6 +2,7 @@
 
 from functools import cache
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import cast
 
 from .errors import ConfigError, install_advice, suggest
@@ -10,6 +11,11 @@ from .transport import Transport
 
 
 def missing_library(error: ModuleNotFoundError, needed_for: str) -> ConfigError:
+    if error.name == "messenger.transports":  # in a checkout it lies beside the package, not in it
+        return ConfigError(
+            f"the source folder {Path(__file__).parent} hides the installed Messenger. "
+            "Run Python from another folder, or install with: pip install --editable ."
+        )
     advice = install_advice(error)
     return ConfigError(f"{needed_for} needs the module {error.name!r}, which is not installed.{advice}")
 

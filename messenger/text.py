@@ -41,10 +41,15 @@ def describe(error: BaseException) -> str:
 
 
 def format_traceback(error: BaseException) -> str:
-    """From the first frame that is not Messenger's own, where there is one."""
-    start = error.__traceback__
+    """From the first frame that is not Messenger's own.
+
+    Without one, its own are shown, unless it only raised the error on a handler's behalf.
+    """
+    start, on_behalf = error.__traceback__, False
     while start and start.tb_frame.f_globals.get("__name__", "").startswith("messenger."):
+        on_behalf = start.tb_next is None and "__tracebackhide__" in start.tb_frame.f_locals
         start = start.tb_next
-    lines = traceback.format_exception(type(error), error, start or error.__traceback__, limit=-_FRAMES)
+    shown = start if start or on_behalf else error.__traceback__
+    lines = traceback.format_exception(type(error), error, shown, limit=-_FRAMES)
     text = printable(clip("".join(clip(line, 1500) for line in lines), _TRACEBACK_BYTES), keep="\n")
     return text.encode()[-_TRACEBACK_BYTES - 10 :].decode(errors="ignore")

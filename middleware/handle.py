@@ -31,6 +31,7 @@ async def handle(envelope: Envelope) -> Envelope:
             if result is not None and iscoroutine(result):  # an async function behind a plain decorator
                 result = await on_loop(_finish, result)
             if alone_in_batch and isinstance(result, BatchFailed) and result.errors:
+                __tracebackhide__ = True
                 raise result.errors[0]
         except BaseException:
             # Even if middleware swallows the error, or calls again.

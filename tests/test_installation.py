@@ -58,6 +58,9 @@ def test_an_installed_wheel_runs_the_readme_with_no_server_and_then_on_redis(pro
     run_session(project, first_steps)
     assert (project.folder / "messenger.db").exists()
 
+    shadowed = f"cd {source} && python -m messenger --config {project.folder}/messenger.yaml stats"
+    assert "hides the installed Messenger" in project.execute("sh", "-c", shadowed, status=2).stderr
+
     (project.folder / "messenger.db").unlink()
     project.variables["MESSENGER_DSN"] = f"{redis_server.dsn.rstrip('/').removesuffix('/0')}/9"
     run_session(project, first_steps.replace("$ messenger init", "$ true"))

@@ -48,7 +48,7 @@ def _supervisor_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command()
 @click.argument("names", metavar="NAME[:WEIGHT]...", nargs=-1)
-@click.option("--all", "everything", is_flag=True, help="Consume every transport.")
+@click.option("--all", "everything", is_flag=True, help="Every transport but sync and failure ones.")
 @click.option(
     "--threads", type=_COUNT_OR_AUTO, help="Event loops in each process; auto is one a core.  [default: 1]"
 )

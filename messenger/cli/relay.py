@@ -50,3 +50,4 @@ def relay(names: tuple[str, ...], until_empty: bool) -> None:
         for each, thread in zip(relays, threads, strict=True):
             each.stop()
             thread.join(each.outbox.channel.section.send_timeout)
+    logging.getLogger("messenger").info("Stopped relaying")

@@ -133,6 +133,8 @@ class LimitSection(Section):
     def _check(self) -> Self:
         if not (self.rate or self.concurrency):
             raise ValueError("a limit needs a `rate`, a `concurrency`, or both")
+        if "burst" in self.model_fields_set and not self.rate:
+            raise ValueError("`burst` needs a `rate`; to cap how many run at once, set `concurrency`")
         return self
 
 
@@ -149,6 +151,8 @@ class ScheduleSection(Section):
     def _check(self) -> Self:
         if (self.cron is None) == (self.every is None):
             raise ValueError("a schedule needs either `cron` or `every`")
+        if self.every and self.timezone != "UTC":
+            raise ValueError("`every` counts seconds and knows no `timezone`; for a local time, use `cron`")
         return self
 
 

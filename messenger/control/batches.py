@@ -80,6 +80,7 @@ class Batches:
             if len(run.matches) > 1 and not run.stopping:
                 await self._lobby.leave(run)
         if me.error:
+            __tracebackhide__ = True
             raise me.error.with_traceback(me.traceback)  # or it would grow with each member
 
     async def _lead(self, key: object, members: list[_Member], handler: Handler, scope: Scope) -> None:

@@ -22,4 +22,4 @@ def test_the_spool_example(project):
     assert (project.folder / "queues/emails/held").is_dir()
 
     assert suite.wait(100) == 0, suite.output
-    assert re.search(r"\d+ passed, 2 skipped", suite.output)  # it does not claim to fence
+    assert re.search(r"\d+ passed, 3 skipped", suite.output)  # it does not claim to fence

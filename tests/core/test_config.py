@@ -61,6 +61,8 @@ def load(tmp_path, monkeypatch):
         ("transports:\n  q: '\"memory://\"'", 2, "Remove the quotes"),
         ("schedules:\n  s:\n    cron: */5 * * * *", 3, "cron line in quotes"),
         ("limits:\n  l:\n    key: {customer}", 3, "template in quotes"),
+        ("limits:\n  l: {concurrency: 2, burst: 9}", 2, "needs a `rate`"),
+        ("schedules:\n  s: {every: 1d, timezone: Europe/Berlin, message: m}", 2, "use `cron`"),
         ("middleware:\n  - {use: 'json:dumps', phase: consumer}", 2, "Did you mean 'consume'"),
         ("buses:\n  query:\n    middlewares: []", 3, "Did you mean 'middleware'"),
         ("```yaml\nimports: []\n```", 1, "Markdown"),

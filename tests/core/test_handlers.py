@@ -191,6 +191,7 @@ def test_outcomes(act, attempts, error):
     drain(bus)
     assert seen == attempts
     assert [error in entry.error.message for entry in parked(bus)] == ([True] if error else [])
+    assert not any("raise_unless_acked" in entry.error.traceback for entry in parked(bus))
 
 
 def test_retry_and_timeout_come_from_dispatch_then_the_declaration_then_the_transport():

@@ -75,6 +75,7 @@ def test_items_fail_alone_and_the_rest_commit(make_bus, tmp_path):
     with closing(sqlite3.connect(tmp_path / "app.db")) as connection:
         assert connection.execute("SELECT size FROM passes").fetchall() == [(4,), (1,)]
     assert len(waiting(bus)) == 2
+    assert [entry.error.traceback for entry in parked(bus)] == ["messenger.errors.Unrecoverable: never\n"]
     assert all(map(accepted, bus.dispatch_many_sync(map(Task, range(4)), unique=Unique())))
 
 
