@@ -48,8 +48,8 @@ def _faststream(job: Job) -> list[str]:
     if not job.slots:
         return [""]
     if job.broker == "rabbitmq":
-        return [f"{2 * job.slots}", f"{job.slots}"]
-    return [f"{job.slots}"] if job.work == "sleep" else [f"{job.slots}", "10", "1"]
+        return [f"{job.slots}", f"{2 * job.slots}"]
+    return [f"{job.slots}"] if job.work == "sleep" else ["1", "10", f"{job.slots}"]
 
 
 def _dramatiq(job: Job) -> list[str]:
@@ -57,15 +57,16 @@ def _dramatiq(job: Job) -> list[str]:
         return [""]
     if job.work == "sleep":
         return [f"GEVENT=1 -t {job.slots}", f"-t {job.slots}", "-t 300"]
-    pools = ("-t 1", "-t 8", "GEVENT=1 -t 100")
-    return [f"dramatiq_queue_prefetch={400 if job.broker == 'rabbitmq' else 1000} {pool}" for pool in pools]
+    if job.broker == "rabbitmq":
+        return [f"dramatiq_queue_prefetch=400 {pool}" for pool in ("-t 1", "-t 8", "GEVENT=1 -t 100")]
+    return [f"dramatiq_queue_prefetch=1000 {pool}" for pool in ("GEVENT=1 -t 100", "-t 1", "-t 8")]
 
 
 def _celery(job: Job) -> list[str]:
     if job.flags or not job.slots:
         return [job.flags or "--concurrency 1"]
     if job.work == "sleep":
-        return [f"--pool {pool} --concurrency {job.slots}" for pool in ("gevent", "threads")]
+        return [f"--pool {pool} --concurrency {job.slots}" for pool in ("threads", "gevent")]
     pools = {"solo -c 1": 256, "prefork -c 1": 256, "threads -c 4": 64, "gevent -c 100": 3}
     return [f"--pool {pool} --prefetch-multiplier {each}" for pool, each in pools.items()]
 
@@ -74,9 +75,9 @@ def _huey(job: Job) -> list[str]:
     if not job.slots:
         return [""]
     if job.work == "sleep":
-        return [f"-w {job.slots}", "-w 300", f"GEVENT=1 -k greenlet -w {job.slots}"]
+        return [f"GEVENT=1 -k greenlet -w {job.slots}", f"-w {job.slots}", "-w 300"]
     if job.broker == "redis":
-        return ["-w 1", "-w 4", "GEVENT=1 -k greenlet -w 20"]
+        return ["GEVENT=1 -k greenlet -w 20", "-w 4", "-w 1"]
     return ["-w 1", "-w 4"]
 
 
