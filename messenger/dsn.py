@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from .durations import to_seconds
 from .errors import ConfigError, TransportError, suggest
 from .text import describe, printable
 
@@ -44,6 +45,13 @@ class Dsn:
         for name in self.options:
             if name not in known:
                 raise ConfigError(f"unknown option {name!r} in {self}.{suggest(name, known)}")
+
+    def seconds(self, option: str, default: str) -> float:
+        """An option that is a duration."""
+        try:
+            return to_seconds(self.options.get(option, default), option)
+        except ValueError as error:
+            raise ConfigError(f"{error}, in {self}") from None
 
     def redact(self, text: str) -> str:
         """`text`, such as a client library's error, without this DSN's secrets."""

@@ -83,6 +83,11 @@ class Settlement(Struct):
     action: Action = Action.ACK
     copy: Outgoing | None = None
 
+    @property
+    def replacement(self) -> Outgoing:
+        """What to store in the delivery's place: its copy, or else itself."""
+        return self.copy or Outgoing(self.delivery.payload)
+
 
 class InFlight(Struct, Generic[T]):
     """A request that has been written, and awaits its answer."""
@@ -206,7 +211,7 @@ class CopyingTransport(Transport):
         parked = [i for i, s in enumerate(settlements) if s.action is Action.PARK]
         for indexes in filter(None, (requeued, parked)):
             target = self if indexes is requeued else self._failure_queue
-            copies = [settlements[i].copy or Outgoing(settlements[i].delivery.payload) for i in indexes]
+            copies = [settlements[i].replacement for i in indexes]
             try:
                 sent = target.send(copies, self.settings.io_timeout)
             except TransportError as error:

@@ -4,7 +4,6 @@ import socket
 import ssl
 from urllib.parse import unquote, urlsplit
 
-from messenger.durations import to_seconds
 from messenger.errors import ConfigError
 from messenger.transport import TransportSettings
 
@@ -41,10 +40,7 @@ class Address:
                 raise ConfigError(f"{name} in {dsn} is not a file: {file}")
 
         # AMQP has no way to ask for these two, so they default to what the server defaults to.
-        try:
-            self.consumer_timeout = to_seconds(dsn.options.get("consumer_timeout", "30m"), "consumer_timeout")
-        except ValueError as error:
-            raise ConfigError(f"{error}, in {dsn}") from None
+        self.consumer_timeout = dsn.seconds("consumer_timeout", "30m")
         if not self.consumer_timeout:
             raise ConfigError(f"consumer_timeout in {dsn} must be more than zero")
         max_size = dsn.options.get("max_size", str(16 << 20))

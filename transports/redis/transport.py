@@ -82,7 +82,7 @@ class RedisTransport(Transport):
         if acked and len(acked) == len(settlements):
             return self._consumer.ack(acked)
         steps = [
-            (_FIRST_STEP[s.action], s.delivery, _copy_of(s) if s.action is Action.RETRY else None)
+            (_FIRST_STEP[s.action], s.delivery, s.replacement if s.action is Action.RETRY else None)
             for s in settlements
         ]
         results = list(self._consumer.if_held(steps))
@@ -90,14 +90,14 @@ class RedisTransport(Transport):
         if returning := [
             settlements[i] for i in done if settlements[i].action in (Action.RETRY, Action.RELEASE)
         ]:
-            self._consumer.expect(min(_copy_of(settlement).delay for settlement in returning))
+            self._consumer.expect(min(settlement.replacement.delay for settlement in returning))
         if parking := [index for index in done if settlements[index].action is Action.PARK]:
             for index, result in zip(parking, self._park([settlements[i] for i in parking]), strict=True):
                 results[index] = result
         return results
 
     def _park(self, settlements: Sequence[Settlement]) -> Results:
-        copies = [_copy_of(settlement) for settlement in settlements]
+        copies = [settlement.replacement for settlement in settlements]
         results = list(sending.send(self._failure_queue, copies, self._queue.deadline(), even_if_full=True))
         copied = [index for index, result in enumerate(results) if result is None]
         for index in copied:
@@ -128,7 +128,3 @@ class RedisTransport(Transport):
 
     def remove(self, messages: Sequence[Stored]) -> None:
         browsing.remove(self._queue, messages)
-
-
-def _copy_of(settlement: Settlement) -> Outgoing:
-    return settlement.copy or Outgoing(settlement.delivery.payload)

@@ -189,7 +189,7 @@ class PostgresTransport(SqlTransport):
         released = [position for position, s in others.items() if s.action is Action.RELEASE]
         copied = {position: s for position, s in others.items() if s.action is not Action.RELEASE}
         queues = {Action.RETRY: self.settings.queue, Action.PARK: self.settings.failure_queue}
-        payloads, spans = pack(s.copy or Outgoing(s.delivery.payload) for s in copied.values())
+        payloads, spans = pack(s.replacement for s in copied.values())
         copies = [
             (*span, queues[s.action], position)
             for span, (position, s) in zip(spans, copied.items(), strict=True)

@@ -146,9 +146,7 @@ class SqliteTransport(SqlTransport):
             if ids:
                 session.run(statement, ids=to_json(ids))
         for action, queue in (Action.RETRY, self.settings.queue), (Action.PARK, self.settings.failure_queue):
-            payloads, spans = pack(
-                s.copy or Outgoing(s.delivery.payload) for s in settlements if s.action is action
-            )
+            payloads, spans = pack(s.replacement for s in settlements if s.action is action)
             if spans:
                 session.run(INSERT, queue=queue, payloads=payloads, spans=to_json(spans))
 

@@ -9,7 +9,6 @@ from typing import Any
 
 from msgspec import Struct, json
 
-from messenger.durations import to_seconds
 from messenger.errors import ConfigError, InvalidMessage
 from messenger.transport import Action, Outgoing, Results, Settlement, TransportSettings
 
@@ -44,10 +43,7 @@ class SymfonyRedisTransport(Translating, RedisTransport):
             raise ConfigError(f"the path of {dsn} is the database's number. Name the stream with `queue`")
         if "list" in dsn.options or dsn.scheme.endswith("+cluster"):
             raise ConfigError(f"`format: symfony` works with neither a list nor a cluster, as in {dsn}")
-        try:
-            patience = to_seconds(dsn.options.get("redeliver_timeout", "1h"), "redeliver_timeout")
-        except ValueError as error:
-            raise ConfigError(f"{error}, in {dsn}") from None
+        patience = dsn.seconds("redeliver_timeout", "1h")
         settings = self.without_format(self.settings)
         queue = _shared_queue(settings, dsn.options.get("group") or "symfony", patience)
         return queue, Queue.of_failures(settings)
