@@ -161,7 +161,8 @@ class Slots:
         They still start only in a free slot, so a crash repeats no more runs than there are slots.
         """
         wanted = self._pace - len(self._queued) if self._sole and self._budget == inf else 0
-        return wanted if 2 * wanted > self._pace else 0
+        # Not in a trickle, but before several threads have each taken their part of it.
+        return wanted if 4 * wanted > self._pace else 0
 
     def _unreserve(self, count: int) -> None:
         self._free += count
