@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 import uvloop
@@ -15,7 +15,7 @@ workers = int(sys.argv[1]) if __name__ == "__main__" and JOB.slots else 1
 
 if JOB.broker == "redis":
     from faststream.redis import RedisBroker, StreamSub
-    from redis.asyncio import Redis
+    from redis.asyncio import Redis, ResponseError
 
     broker = RedisBroker(JOB.dsn, logger=None, max_connections=max(workers, 100) + 10)
     stream = StreamSub(QUEUE, group=QUEUE, consumer="worker", max_records=JOB.slots)
@@ -44,7 +44,7 @@ async def connected() -> AsyncIterator[None]:
     await broker.connect()
     if JOB.broker == "redis":
         # Its own group would start after the backlog.
-        if not await client.exists(QUEUE):
+        with suppress(ResponseError):  # the other process was first
             await client.xgroup_create(QUEUE, QUEUE, id="0", mkstream=True)
         await client.aclose()
     yield
