@@ -99,7 +99,7 @@ class Channel:
         return self._send_in_batches(messages)
 
     async def _send_in_batches(self, messages: Sequence[Outgoing]) -> Results:
-        if len(messages) == 1:
+        if len(messages) == 1:  # only when driven
             return self.write(messages, self.section.send_timeout)
         results: list[TransportError | None] = []
         sizes = [len(message.payload) for message in messages]

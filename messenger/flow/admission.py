@@ -30,7 +30,9 @@ async def admit(shared: SharedState, parcels: Sequence["Parcel"], held: bool) ->
         shared.abandoned.discard(lock)  # a handler's next run has the same owner
     try:
         while claims:
-            changes = [locks.take(lock, lock.ttl * held + sending, over) for _, lock, over in claims]
+            changes = [
+                locks.take(lock, lock.ttl + sending if held else sending, over) for _, lock, over in claims
+            ]
             answers, claims = zip(claims, changes, await shared.apply(changes), strict=True), []
             for (parcel, lock, _), change, found in answers:
                 parcel.duplicate = not change.applies_to(found)
@@ -57,10 +59,13 @@ async def admit(shared: SharedState, parcels: Sequence["Parcel"], held: bool) ->
 
 def withdraw(shared: SharedState, parcels: Sequence["Parcel"]) -> None:
     """The dispatch was cut short. Were its keys kept, the caller's retry would be dropped as a duplicate."""
-    given_up = [parcel.lock for parcel in parcels if parcel.lock]
-    for lock in given_up:
-        shared.abandoned.add(lock)
-    shared.apply_regardless([locks.free(lock) for lock in given_up])
+    shared.apply_regardless([_give_up(shared, parcel.lock) for parcel in parcels if parcel.lock])
+
+
+def _give_up(shared: SharedState, lock: LockStamp) -> Change:
+    """The change that frees it. In case that never arrives, this process may take the lock over."""
+    shared.abandoned.add(lock)
+    return locks.free(lock)
 
 
 async def account(shared: SharedState, outcomes: Sequence[tuple["Parcel", TransportError | None]]) -> None:
@@ -68,8 +73,7 @@ async def account(shared: SharedState, outcomes: Sequence[tuple["Parcel", Transp
     changes: list[Change] = []
     for parcel, error in outcomes:
         if parcel.lock and error:
-            shared.abandoned.add(parcel.lock)
-            changes.append(locks.free(parcel.lock))
+            changes.append(_give_up(shared, parcel.lock))
         elif parcel.lock:
             changes.append(locks.confirm(parcel.lock, parcel.message.delay))
         if parcel.track and isinstance(error, Refused):

@@ -57,11 +57,11 @@ class Service:
         self.shared = [part for part in graph if is_shared(part)]
         self.per_call = [part for part in graph if isinstance(part, _PerCall)]
         self.provider = provider
-        self.needs_loop = any(map(needs_loop, graph))
+        self._needs_loop = any(map(needs_loop, graph))
 
     async def get(self, make: Callable[[], Any]) -> Any:
         """On the calling thread wherever it can be, as some services belong to the thread that made them."""
-        return await on_loop(_settled, make) if self.needs_loop else make()
+        return await on_loop(_settled, make) if self._needs_loop else make()
 
 
 async def _settled(make: Any) -> Any:
@@ -168,9 +168,7 @@ class Container:
                     if stand_in not in entered:
                         assert exits
                         entered[stand_in] = await _enter(await service.get(stand_in.factory), exits)
-                values[name] = (
-                    await service.get(service.provider) if service.needs_loop else service.provider()
-                )
+                values[name] = await service.get(service.provider)
             return values
         finally:
             _entered.reset(token)

@@ -41,6 +41,7 @@ class Address:
             raise ConfigError(f"no transport handles {dsn.scheme}://.{suggest(dsn.scheme, _SCHEMES)}")
         self.dsn = dsn
         protocol, _, self.kind = dsn.scheme.partition("+")
+        # `list` means nothing to a store, but one DSN may serve both a transport and the store.
         dsn.check_options(
             ("db", "replicas", *_TLS_OPTIONS, "list", *_SENTINEL_OPTIONS * (self.kind == "sentinel"))
         )
