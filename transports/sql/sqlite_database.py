@@ -16,7 +16,7 @@ from messenger.errors import ConfigError, Refused, TransportError
 from .database import Database, Deadline, Prepare, Rows, Session
 
 # Below SQLite's own threshold of 1,000 pages, so that other programs seldom start a checkpoint of their own.
-WAL_LIMIT = 12 << 20
+WAL_LIMIT = 3 << 20
 
 
 def database_path(dsn: Dsn, folder: Path) -> Path:
